@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PEERS := .venv-peers
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.installed
+	$(BIN)/headrace run examples/orders/orders.yaml
+	$(BIN)/headrace preview examples/orders/shop.duckdb --table orders
+
+test: $(VENV)/.developing
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.developing $(PEERS)/.installed
+	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ARGS)
+
+$(VENV)/.installed: pyproject.toml requirements/dev.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -c requirements/dev.txt -e .
+	touch $@
+
+$(VENV)/.developing: $(VENV)/.installed
+	$(BIN)/pip install -q -r requirements/dev.txt
+	touch $@
+
+$(PEERS)/.installed: requirements/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install -q -r requirements/peers.txt
+	touch $@

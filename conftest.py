@@ -1,0 +1,117 @@
+"""Fixtures for the tests and for the examples in docstrings."""
+
+import os
+import subprocess
+import sys
+import threading
+from itertools import count
+from pathlib import Path
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import servers
+from tests.support.targets import Database, File
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+FILES = ["csv", "jsonl", "parquet"]
+DATABASES = ["postgres", "sqlite", "duckdb"]
+DATA = Path(__file__).parent.parent / "shared" / "data"
+
+_numbers = count()
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HEADRACE_STORE", str(tmp_path_factory.mktemp("store") / "runs.sqlite"))
+    yield
+    assert not list(tmp_path.rglob("*.headrace")), "a draft was left behind"
+    workers = ("headrace-prefetch", "headrace-map")
+    assert not [t.name for t in threading.enumerate() if t.name.startswith(workers)]
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    # An odd zone and date style, since no result may depend on them.
+    odd = {"TimeZone": "Asia/Kathmandu", "DateStyle": "ISO, DMY", "extra_float_digits": 1}
+    with servers.postgres(fsync="off", **odd) as url:
+        yield url
+
+
+@pytest.fixture
+def make_target(request, tmp_path):
+    """Makes an empty target of a kind, each in a database or file of its own."""
+    databases = []
+
+    def make(kind):
+        name = f"target{next(_numbers)}"
+        if kind == "postgres":
+            databases.append((url := request.getfixturevalue("postgres_server"), name))
+            _on_server(url, f"CREATE DATABASE {name}")
+            return Database(kind, f"{url}/{name}", table="t")
+        path = tmp_path / f"{name}.{kind}"
+        return File(kind, path) if kind in FILES else Database(kind, path, table="t")
+
+    yield make
+    for url, name in databases:
+        _on_server(url, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def _on_server(url, statement):
+    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+        connection.execute(statement)
+
+
+@pytest.fixture(params=FILES + DATABASES)
+def target(request, make_target):
+    return make_target(request.param)
+
+
+@pytest.fixture(params=DATABASES)
+def database(request, make_target):
+    return make_target(request.param)
+
+
+@pytest.fixture
+def postgres(make_target):
+    return make_target("postgres")
+
+
+@pytest.fixture
+def data():
+    """The folder of public sample data, which is not part of the repository."""
+    folder = Path(os.environ.get("HEADRACE_SAMPLE_DATA", DATA))
+    if not folder.is_dir():
+        pytest.skip("the sample data is absent")
+    return folder
+
+
+@pytest.fixture
+def cli():
+    """Runs the command in a process of its own, and checks its exit code."""
+
+    def run(*arguments, exits=0, input=None, **environment):
+        done = subprocess.run(
+            [sys.executable, "-m", "headrace", *map(str, arguments)],
+            input=input,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            env=os.environ | environment,
+        )
+        assert done.returncode == exits, done.stderr
+        assert "--debug" in arguments or "Traceback" not in done.stderr
+        return done
+
+    return run

@@ -1,0 +1,53 @@
+"""`headrace preview`."""
+
+import shutil
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from headrace.cli.arguments import Json, Query, ReadOptions, Source, TableName, pairs
+from headrace.cli.output import aligned
+from headrace.cli.startup import without_pandas
+
+if TYPE_CHECKING:
+    from headrace.connectors.preview import Preview
+
+_WIDEST_CELL = 36
+
+
+def preview(
+    source: Source,
+    table: TableName = None,
+    query: Query = None,
+    read: ReadOptions = None,
+    rows: Annotated[int, Option(min=0, help="How many rows to show.")] = 10,
+    json: Json = False,
+) -> None:
+    """Show a source's first rows, their types, and how it was understood."""
+    without_pandas()
+    from headrace.connectors.preview import preview_of
+
+    found = preview_of(source, rows, **pairs("--read", read, table=table, query=query))
+    print(found.as_json() if json else "\n".join(_lines(found)))
+
+
+def _lines(found: "Preview") -> list[str]:
+    facts = ", ".join(
+        f"{name} {value!r}" for name, value in found.details.items() if name != "source"
+    )
+    title = f"{found.details['source']}: {found.format}" + (facts and f", {facts}")
+    columns = [
+        [name, str(type), *map(_cell, found.texts[name])] for name, type in found.types.items()
+    ]
+    lines = aligned(zip(*columns, strict=True))
+    width = shutil.get_terminal_size((200, 0)).columns
+    if any(len(line) > width for line in lines):
+        # Too wide: a line for each column instead.
+        lines = [line[:width] for line in aligned(columns)]
+    return [title, "", *lines]
+
+
+def _cell(text: str | None) -> str:
+    if not text:
+        return "NULL" if text is None else '""'
+    return text if len(text) <= _WIDEST_CELL else f"{text[: _WIDEST_CELL - 1]}…"

@@ -1,0 +1,76 @@
+"""Runs a workflow for a command: on record, with progress, and with a closing line."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from headrace.cli.output import counted, print_json, say, secrets
+from headrace.cli.progress import Progress
+from headrace.flow.errors import UsageError
+from headrace.flow.middleware import Middleware
+from headrace.flow.state import RunState, Status, StepState
+from headrace.runs.history import History, as_json
+from headrace.workflows.workflow import Workflow
+
+
+def run_workflow(workflow: Workflow, json: bool) -> None:
+    secrets.update(workflow.secrets)
+    to_stdout = any(
+        step.takes is not type(None) and str(getattr(step, "location", "")) == "-"
+        for step in workflow.step.steps
+    )
+    if json and to_stdout:
+        raise UsageError("--json and the rows cannot both go to stdout")
+    # A bar would be drawn over rows that go to the same terminal.
+    draws = (
+        sys.stderr.isatty()
+        and say.isEnabledFor(logging.INFO)
+        and not (to_stdout and sys.stdout.isatty())
+    )
+    workflow.run([History(), _Report(json), *([Progress()] if draws else [])])
+
+
+class _Report(Middleware):
+    priority = 200
+
+    def __init__(self, json: bool) -> None:
+        self._json = json
+
+    @contextmanager
+    def around_run(self, run: RunState) -> Iterator[None]:
+        yield
+        if self._json:
+            print_json(as_json(run))
+        done = "; ".join(_loads(run))
+        if run.status is Status.COMPLETED:
+            last = run.steps[-1].rows_out
+            done = done or (run.workflow if last is None else f"{counted(last)}, written nowhere")
+            say.info("%s in %.1f s. Run %s.", done, run.seconds, run.id)
+        elif done:
+            say.warning("Committed before the run ended: %s.", done)
+        if run.status is Status.CANCELLED:
+            say.error("Stopped. What was not committed is undone. Run %s.", run.id)
+
+    @contextmanager
+    def around_step(self, run: RunState, step: StepState) -> Iterator[None]:
+        say.debug("%s: started", step.name)
+        yield
+        say.debug("%s: %s, rows in %s, out %s", step.name, step.status, step.rows_in, step.rows_out)
+
+
+def _loads(run: RunState) -> Iterator[str]:
+    filtered = 0
+    for step in run.steps:
+        facts = step.details
+        if "rows" not in facts:
+            filtered += max((step.rows_in or 0) - (step.rows_out or 0), 0)
+            continue
+        counts = {
+            "updated": facts["updated"],
+            "superseded": facts["superseded"],
+            "filtered out": filtered,
+        }
+        others = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        yield f"{counted(facts['rows'])} written to {facts['target']}" + (others and f" ({others})")
+        filtered = 0

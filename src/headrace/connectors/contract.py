@@ -1,0 +1,112 @@
+"""The contract that every connector keeps."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from headrace.connectors.location import Location
+from headrace.flow.context import Context
+from headrace.table.plan import Scan, Table
+
+
+class Mode(StrEnum):
+    APPEND = "append"
+    REPLACE = "replace"
+    MERGE = "merge"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    @property
+    def needs(self) -> set[str]:
+        """The names of the run's inputs that these options refer to."""
+        return set()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteOptions:
+    mode: Mode | None = None
+    """With none, the target must hold no rows yet."""
+    key: tuple[str, ...] = ()
+    allow_empty: bool = False
+    lock_timeout: float = 600.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loaded:
+    """What a load did. The rows that reached it are `rows + superseded`."""
+
+    target: str
+    rows: int
+    """Rows written."""
+    updated: int = 0
+    """Of those, the ones that took the place of a row with the same key."""
+    superseded: int = 0
+    """Rows left out because a later one in the same load had the same key."""
+
+    @property
+    def inserted(self) -> int:
+        return self.rows - self.updated
+
+
+class Load(ABC):
+    """One load into one target. From its start to its end it holds the target's lock.
+
+    Nobody sees a row before `publish`. Leaving its context any other way aborts it.
+    """
+
+    name: str
+    irreversible: bool = False
+    """Whether a staged row is out of our hands, so that the schema must be final first."""
+    blocked_by: frozenset[str] = frozenset()
+    """The `Scan.holds` that would make this load wait for its own source."""
+    received: int = 0
+    """The rows staged so far."""
+
+    def holds_rows(self) -> bool:
+        """Whether the target held any when the load began."""
+        return False
+
+    def receipt(self) -> Loaded | None:
+        """What an earlier attempt at this same load committed, if it did."""
+        return None
+
+    @abstractmethod
+    def prepare(self, scan: Scan) -> None:
+        """Check the schema against the target, before any row moves."""
+
+    @abstractmethod
+    def stage(self, partitions: Sequence[Any]) -> None:
+        """Take the rows of these partitions. One that was staged before is skipped."""
+
+    @abstractmethod
+    def publish(self) -> Loaded:
+        """Apply the mode and commit."""
+
+
+class Connector(ABC):
+    """What a URL scheme or a file format can do."""
+
+    name: ClassVar[str]
+    guarantee: ClassVar[str]
+    read_options: ClassVar[type[ReadOptions]] = ReadOptions
+    write_options: ClassVar[type[WriteOptions]] = WriteOptions
+
+    def describe(self, location: Location) -> list[str]:
+        """The names of the tables there. A file has none."""
+        return []
+
+    @abstractmethod
+    def read(self, location: Location, options: Any, context: Context) -> Table:
+        """A plan to read. Nothing is opened until the plan is."""
+
+    @abstractmethod
+    def begin(
+        self, location: Location, options: Any, context: Context
+    ) -> AbstractContextManager[Load]:
+        """Lock the target and start a load."""

@@ -1,0 +1,214 @@
+"""What a database supplies to the shared load: its types, its bulk path and its SQL."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import quoted
+from headrace.table.convert import wider
+from headrace.table.plan import RawRows
+from headrace.table.types import Type
+
+MADE_BY_US = "Made by Headrace, which may widen its columns."
+"""The comment on a table that we made. It goes when the table goes, and survives a dump."""
+
+_PART = r'"(?:[^"]|"")+"|[^".][^.]*'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def name_list(names: Iterable[str], prefix: str = "") -> str:
+    return ", ".join(prefix + quoted(name) for name in names)
+
+
+@dataclass(frozen=True)
+class TableName:
+    """
+    >>> TableName.parse('sales."a.b"').sql
+    '"sales"."a.b"'
+    """
+
+    schema: str | None
+    name: str
+    catalog: str | None = None
+    """For DuckDB, where a schema that is named like the file would be ambiguous without it."""
+
+    @staticmethod
+    def parse(text: str) -> TableName:
+        found = re.fullmatch(rf"(?:({_PART})\.)?({_PART})", text)
+        if not found:
+            raise UsageError(f'a table is written as name, schema.name or "a.b", not {text!r}')
+        schema, name = (
+            p[1:-1].replace('""', '"') if p and p[0] == '"' else p for p in found.groups()
+        )
+        return TableName(schema, name)
+
+    @property
+    def sql(self) -> str:
+        return ".".join(quoted(part) for part in (self.catalog, self.schema, self.name) if part)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    declared: str
+    """Its type, in the database's SQL."""
+    type: Type
+    required: bool = False
+    default: str | None = None
+    computed: bool = False
+    identity: bool = False
+    """Its values can be inserted, but not updated."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A foreign key of another table that points to the target."""
+
+    child: str
+    """The other table, in SQL."""
+    child_columns: Sequence[str]
+    columns: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A table that exists."""
+
+    columns: Sequence[Column]
+    key: Sequence[str]
+    ours: bool
+    references: Sequence[Reference]
+
+
+@dataclass(frozen=True)
+class Bulk:
+    """A way into a table for values of given types."""
+
+    encoders: Sequence[Callable[[pa.Array], Any]]
+    """One for each column. It raises `ValueError` for a value that the database would change."""
+    pack: Callable[[Sequence[Any]], Any]
+    """Makes one message of the encoded columns."""
+    send: Callable[[TableName, Iterable[Any]], int]
+    """Returns the number of rows that the database took."""
+
+
+class RefusedError(HeadraceError):
+    """The database refused a row. `row` counts from 0 in what was being sent."""
+
+    def __init__(self, reason: str, row: int | None = None, column: str | None = None) -> None:
+        super().__init__(reason)
+        self.row, self.column = row, column
+
+
+class Database(ABC):
+    """A connection inside one write transaction, which ends in `commit` or is rolled back."""
+
+    name: ClassVar[str]
+    staging: ClassVar[TableName] = TableName("temp", "_headrace_staging")
+    counter: ClassVar[str] = "BIGINT"
+    """The type of the staging column that numbers the rows."""
+    insert: ClassVar[str] = "INSERT INTO {table} ({columns})"
+    update: ClassVar[str] = "UPDATE"
+    sorts_cheaply: ClassVar[bool] = True
+    has_savepoints: ClassVar[bool] = True
+    names_ignore_case: ClassVar[bool] = True
+
+    @abstractmethod
+    def rows(self, sql: str) -> list[Any]:
+        """Run a statement. A broken constraint raises `RefusedError`."""
+
+    @abstractmethod
+    def change(self, sql: str) -> int:
+        """Run a statement and return the number of rows that it changed."""
+
+    @abstractmethod
+    def commit(self) -> None: ...
+
+    @abstractmethod
+    def lock(self, table: str) -> TableName:
+        """Find the table by the name that the user gave, and keep other loads from it."""
+
+    @abstractmethod
+    def describe(self, table: TableName) -> Target | None: ...
+
+    @abstractmethod
+    def holds(self, table: TableName) -> frozenset[str]:
+        """What a source that reads this table has in `Scan.holds`."""
+
+    @abstractmethod
+    def column_for(self, name: str, type: Type) -> Column:
+        """A new column that holds every value of `type`."""
+
+    @abstractmethod
+    def bulk(self, columns: Sequence[Column], carriers: Sequence[Type]) -> Bulk: ...
+
+    @abstractmethod
+    def retype(self, table: TableName, old: Column, new: Column) -> None: ...
+
+    def carrier(self, column: Column, incoming: Type) -> Type:
+        """The type that values are converted to on their way into `column`."""
+        return column.type
+
+    def widenings(self, column: Column, incoming: Type) -> list[Column]:
+        """Wider forms of a column, to be tried in this order. Called from any thread."""
+        type = wider(column.type, incoming)
+        return [] if type is None or type.meaning else [self.column_for(column.name, type)]
+
+    def create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
+        """Create the table and mark it as ours. Its key may wait for `add_key`."""
+        if table.schema and not self.has_schema(table.schema):
+            self.rows(f"CREATE SCHEMA {quoted(table.schema)}")
+        self.rows(f"CREATE TABLE {table.sql} ({definitions(columns)})")
+        self.rows(f"COMMENT ON TABLE {table.sql} IS {literal(MADE_BY_US)}")
+
+    def add_key(self, table: TableName, key: Sequence[str]) -> None:
+        """Give a table that was just created and filled its key, which is faster than before."""
+        self.rows(f"ALTER TABLE {table.sql} ADD PRIMARY KEY ({name_list(key)})")
+
+    def has_schema(self, name: str) -> bool:
+        found = f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {literal(name)}"
+        return bool(self.rows(found))
+
+    def clear(self, table: TableName) -> None:
+        self.rows(f"DELETE FROM {table.sql}")
+
+    def has_triggers(self, table: TableName) -> bool:
+        """Whether its owner may have it send a new row elsewhere."""
+        return False
+
+    def only(self, table: TableName) -> str:
+        """The table in a DELETE, without the tables that inherit from it."""
+        return table.sql
+
+    def before_merge(self, table: TableName) -> None:  # noqa: B027 (a hook)
+        """Get ready to join the staging table with `table`."""
+
+    def advance_counters(self, table: TableName, columns: Sequence[Column]) -> None:  # noqa: B027
+        """Move the sequences behind these columns past the values that were loaded."""
+
+    def may_keep_state(self, table: TableName) -> bool:
+        """Whether the state table can be used, or made. Keeps others from making it meanwhile."""
+        return True
+
+    def can_relay(self, column: Column, incoming: Type) -> bool:
+        """Whether the source's undecoded values are exactly right for this column."""
+        return False
+
+    def relay(
+        self, table: TableName, columns: Sequence[Column], rows: Generator[RawRows, None, None]
+    ) -> int:
+        raise NotImplementedError
+
+
+def definitions(columns: Sequence[Column]) -> str:
+    return ", ".join(f"{quoted(column.name)} {column.declared}" for column in columns)

@@ -1,0 +1,239 @@
+"""Writes DuckDB."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.databases import embedded
+from headrace.connectors.databases.dialect import (
+    MADE_BY_US,
+    Bulk,
+    Column,
+    Database,
+    Reference,
+    RefusedError,
+    TableName,
+    Target,
+    literal,
+    name_list,
+)
+from headrace.connectors.databases.duckdb.connection import Connection, lookup_name, table_names
+from headrace.flow.errors import HeadraceError
+from headrace.flow.names import find, quoted
+from headrace.table import arrays
+from headrace.table.duck import complaint, exported, sandbox
+from headrace.table.types import Meaning, Native, Type
+
+DIALECT = "duckdb"
+
+_DECLARED = {
+    "null": "VARCHAR",
+    "numeric": "VARCHAR",
+    **{name: name.upper() for name in ("json", "uuid", "interval", "date", "time", "timestamptz")},
+    "timestamp": "TIMESTAMP",
+}
+# Each insert has a fixed cost, and DuckDB spreads a large one over its threads.
+_INSERT_BYTES = 16 << 20
+
+
+class DuckDbDatabase(Database):
+    name = "DuckDB"
+    has_savepoints = False
+
+    def __init__(self, connection: Connection, path: Path) -> None:
+        self._connection, self._path = connection, path
+
+    def rows(self, sql: str) -> list[Any]:
+        with _refusals():
+            return self._connection.execute(sql).fetchall()
+
+    def change(self, sql: str) -> int:
+        return int(self.rows(sql)[0][0])
+
+    def commit(self) -> None:
+        self.rows("COMMIT")
+
+    def lock(self, table: str) -> TableName:
+        tables = table_names(self._connection)
+        found = find(lookup_name(table), tables, "table")
+        if found:
+            return tables[found]
+        name, [(catalog,)] = TableName.parse(table), self.rows("SELECT current_database()")
+        return TableName(name.schema or "main", name.name, catalog)
+
+    def holds(self, table: TableName) -> frozenset[str]:
+        return frozenset([str(self._path)])
+
+    def describe(self, table: TableName) -> Target | None:
+        here = _is(table)
+        if self.rows(
+            f"SELECT 1 FROM duckdb_views() WHERE {here.replace('table_name', 'view_name', 1)}"
+        ):
+            raise HeadraceError(f"{table.name} is a view, not a table")
+        found = self.rows(f"SELECT comment, sql FROM duckdb_tables() WHERE {here}")
+        if not found:
+            return None
+        [(comment, create)] = found
+        columns = [
+            Column(name, type, _type_of(type), not nullable, default, _computed(name, type, create))
+            for name, type, nullable, default in self.rows(
+                "SELECT column_name, data_type, is_nullable, column_default "
+                f"FROM duckdb_columns() WHERE {here} ORDER BY column_index"
+            )
+        ]
+        constraints = "FROM duckdb_constraints() WHERE constraint_type ="
+        keys = self.rows(f"SELECT constraint_column_names {constraints} 'PRIMARY KEY' AND {here}")
+        references = [
+            Reference(replace(table, name=child).sql, own, pointed)
+            for child, own, pointed in self.rows(
+                "SELECT table_name, constraint_column_names, referenced_column_names "
+                f"{constraints} 'FOREIGN KEY' AND table_name <> referenced_table "
+                f"AND {here.replace('table_name', 'referenced_table', 1)}"
+            )
+        ]
+        return Target(columns, keys[0][0] if keys else [], comment == MADE_BY_US, references)
+
+    def column_for(self, name: str, type: Type) -> Column:
+        declared = _declared_for(type)
+        return Column(name, declared, _type_of(declared))
+
+    def carrier(self, column: Column, incoming: Type) -> Type:
+        endless = (
+            incoming.meaning and incoming.family == column.type.family and not incoming.is_number
+        )
+        if endless and column.declared in ("DATE", "TIME", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
+            return incoming
+        # From text, DuckDB would round 3.7 into its long integers.
+        return (
+            replace(column.type, length=0)
+            if column.type.meaning is Meaning.NUMERIC
+            else column.type
+        )
+
+    def bulk(self, columns: Sequence[Column], carriers: Sequence[Type]) -> Bulk:
+        names = [f"c{index}" for index in range(len(columns))]
+        encoders = [_encoder(*pair) for pair in zip(columns, carriers, strict=True)]
+        send = partial(self._send, [column.name for column in columns])
+        return Bulk(encoders, lambda values: pa.RecordBatch.from_arrays(list(values), names), send)
+
+    def retype(self, table: TableName, old: Column, new: Column) -> None:
+        """ALTER refuses a key column, a table with an index, and rows added in this transaction."""
+        [(create, comment)] = self.rows(
+            f"SELECT sql, comment FROM duckdb_tables() WHERE {_is(table)}"
+        )
+        after = [
+            sql for (sql,) in self.rows(f"SELECT sql FROM duckdb_indexes() WHERE {_is(table)}")
+        ]
+        after += [f"COMMENT ON TABLE {table.sql} IS {literal(comment)}"] if comment else []
+        embedded.rebuild(self, table, old, new, create, after)
+
+    def advance_counters(self, table: TableName, columns: Sequence[Column]) -> None:
+        for column in columns:
+            if column.type.is_exact_number and re.fullmatch(
+                r"nextval\('.*'\)", column.default or ""
+            ):
+                name = (column.default or "")[9:-2].rpartition(".")[2].strip('"')
+                [(largest,)] = self.rows(f"SELECT max({quoted(column.name)}) FROM {table.sql}")
+                for (behind,) in self.rows(
+                    f"SELECT {largest or 0} - coalesce(last_value, start_value - 1) FROM "
+                    f"duckdb_sequences() WHERE sequence_name = {literal(name)} AND increment_by = 1"
+                ):
+                    self.rows(f"SELECT max({column.default}) FROM range({max(behind, 0)})")
+
+    def _send(self, names: Sequence[str], table: TableName, messages: Iterable[Any]) -> int:
+        taken, messages = 0, iter(messages)
+        for first in messages:
+            batches = [first, *islice(messages, _INSERT_BYTES // max(first.nbytes, 1 << 16))]
+            self._connection.register("_headrace_rows", pa.Table.from_batches(batches))
+            taken += self.change(
+                f"INSERT INTO {table.sql} ({name_list(names)}) FROM _headrace_rows"
+            )
+            self._connection.unregister("_headrace_rows")
+        return taken
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.ConstraintException, duckdb.ConversionException) as error:
+        raise RefusedError(complaint(error)) from None
+
+
+def _is(table: TableName) -> str:
+    if table.schema == "temp":
+        return f"table_name = {literal(table.name)} AND database_name = 'temp'"
+    return (
+        f"table_name = {literal(table.name)} AND schema_name = {literal(table.schema or 'main')} "
+        "AND database_name = current_database()"
+    )
+
+
+def _computed(name: str, type: str, create: str) -> bool:
+    """The catalog tells a generated column from one with a default only in the table's SQL."""
+    return any(
+        f"{before}{spelled} {type} GENERATED ALWAYS" in create
+        for before in ("(", ", ")
+        for spelled in (name, quoted(name))
+    )
+
+
+@lru_cache(maxsize=256)
+def _type_of(declared: str) -> Type:
+    with sandbox() as connection:
+        sample = connection.sql(f"SELECT CAST(NULL AS {declared}) AS value LIMIT 0")
+        _, type = exported("value", sample.types[0], sample.to_arrow_table().schema[0])
+        if sample.types[0].id == "array":
+            type = Type(pa.list_(type.arrow.value_field))
+    return replace(type, native=Native(DIALECT, declared))
+
+
+@lru_cache(maxsize=256)
+def _declared_for(type: Type) -> str:
+    with sandbox() as connection:
+        if type.native and type.native.dialect == DIALECT:
+            # Parsed and printed again, since the name may come from a file's metadata.
+            with suppress(duckdb.Error):
+                return str(connection.sqltype(type.native.name))
+        is_nanoseconds = type.family == "timestamp" and getattr(type.arrow, "unit", "") == "ns"
+        if type.family in _DECLARED and not is_nanoseconds:
+            return str(connection.sqltype(_DECLARED[type.family]))
+        sample = pa.Table.from_arrays([pa.nulls(0, type.arrow)], ["value"])
+        return str(connection.from_arrow(sample).types[0]).replace('"NULL"', "VARCHAR")
+
+
+def _encoder(column: Column, carrier: Type) -> Callable[[pa.Array], pa.Array]:
+    """Text for another type is tried here, where a refusal can still name its row."""
+    if carrier.arrow != pa.string() or column.declared == "VARCHAR":
+        return lambda values: values
+
+    def encode(text: pa.Array) -> pa.Array:
+        if carrier.meaning is Meaning.INTERVAL:
+            text = pc.replace_substring(text, "+", "")
+        if carrier.meaning in (Meaning.DATE, Meaning.TIMESTAMP, Meaning.TIMESTAMPTZ):
+            text = pc.replace_substring_regex(text, r"^(\d+-\d\d-\d\d)(.*) BC$", r"\1 (BC)\2")
+        if carrier.meaning is Meaning.INTERVAL and arrays.some(
+            pc.match_substring_regex(text, r"\.\d{7}")
+        ):
+            raise ValueError("would be rounded")
+        if carrier.meaning not in (Meaning.UUID, Meaning.JSON):
+            with sandbox() as connection:
+                connection.register("sample", pa.Table.from_arrays([text], ["value"]))
+                try:
+                    connection.sql(
+                        f"SELECT count(CAST(value AS {column.declared})) FROM sample"
+                    ).fetchall()
+                except duckdb.Error:
+                    raise ValueError("is not a value of that type") from None
+        return text
+
+    return encode

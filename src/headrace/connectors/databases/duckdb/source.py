@@ -1,0 +1,70 @@
+"""Reads DuckDB."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.connectors.databases.connector import Selection
+from headrace.connectors.databases.duckdb.connection import (
+    Connection,
+    explained,
+    lookup_name,
+    table_names,
+)
+from headrace.connectors.databases.duckdb.sink import DIALECT
+from headrace.connectors.databases.embedded import path_of
+from headrace.connectors.databases.queries import subquery
+from headrace.connectors.databases.selected import Selected, Selecting, outside_calendar
+from headrace.flow.context import Context
+from headrace.flow.names import require
+from headrace.table.duck import exported
+from headrace.table.plan import Scan
+from headrace.table.types import Native
+
+_BATCH_ROWS = 16_384
+
+
+@contextmanager
+def scan(
+    connection: Connection, selection: Selection, context: Context, final: bool
+) -> Iterator[Scan]:
+    options, values = selection.options, dict(selection.values) or None
+    if options.query is None:
+        tables = table_names(connection)
+        name = require(lookup_name(options.table or ""), tables, "table", str(selection.location))
+        source = tables[name].sql
+    else:
+        source = subquery(options.query)
+    described = connection.sql(f"SELECT * FROM {source} LIMIT 0", params=values)
+    fields = zip(described.types, described.to_arrow_table().schema, strict=True)
+    columns = [_selected(f"c{index}", type, field) for index, (type, field) in enumerate(fields)]
+    aliased = f"{source} s({', '.join(column.alias for column in columns)})"
+
+    def query(select: str) -> Any:
+        return connection.sql(f"SELECT {select} FROM {aliased}", params=values)
+
+    def fetch(select: str, partition: None) -> Generator[pa.RecordBatch, None, None]:
+        with explained(selection.location), query(select).to_arrow_reader(_BATCH_ROWS) as batches:
+            yield from batches
+
+    selecting = Selecting(selection.label, columns, [None], fetch, lambda s: query(s).fetchall()[0])
+    with selecting.scan(context, final) as opened:
+        holds = frozenset([str(path_of(selection.location))])
+        yield replace(opened, holds=holds, interrupt=connection.interrupt)
+
+
+def _selected(alias: str, own_type: Any, field: pa.Field) -> Selected:
+    sql, type = exported(alias, own_type, field)
+    odd = None
+    if type.family == "time":
+        odd = f"hour({alias}) = 24"
+    elif own_type.id == "timestamp_ns":
+        odd = f"NOT isfinite({alias})"
+    elif type.family in ("date", "timestamp", "timestamptz"):
+        odd = outside_calendar(alias)
+    return Selected(
+        field.name, alias, sql, replace(type, native=Native(DIALECT, str(own_type))), odd
+    )

@@ -1,0 +1,122 @@
+"""Fits batches to a table's columns: converts each value exactly, or widens, or names the row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from headrace.connectors.databases.dialect import Bulk, Column, Database
+from headrace.connectors.matching import refuse_nulls
+from headrace.flow.errors import DataError
+from headrace.table import arrays, types
+from headrace.table.batch import Batch, Origin, checked
+from headrace.table.types import Type
+
+ROW_NUMBER = "_headrace_row"
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One column of the input, and the column of the table that it goes into."""
+
+    source: str
+    type: Type
+    column: Column
+    is_key: bool
+    may_widen: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """The table's columns for a stretch of the load. Widening one starts a new stretch."""
+
+    feeds: Sequence[Feed]
+    carriers: Sequence[Type]
+    bulk: Bulk
+
+
+@dataclass(frozen=True)
+class Fitted:
+    shape: Shape
+    message: Any
+    rows: int
+    origin: Origin
+
+
+class Fitter:
+    def __init__(self, database: Database, feeds: Sequence[Feed], numbered: bool) -> None:
+        self._database, self._numbered = database, numbered
+        self._count = 0
+        self.shape = self._shaped(feeds)
+
+    def fit(self, batch: Batch) -> Fitted:
+        encoded: list[Any] = []
+        while len(encoded) < len(self.shape.feeds):
+            try:
+                encoded.append(_encode(batch, self.shape, len(encoded)))
+            except _MisfitError:
+                wider = self._widened(batch, len(encoded))
+                if wider is None:
+                    raise
+                # From the first column again, since the new shape may take another bulk path.
+                self.shape, encoded = wider, []
+        if self._numbered:
+            numbers = arrays.from_numpy(np.arange(len(batch)) + (self._count + 1))
+            encoded.append(self.shape.bulk.encoders[-1](numbers))
+        self._count += len(batch)
+        return Fitted(self.shape, self.shape.bulk.pack(encoded), len(batch), batch.origin)
+
+    def _shaped(self, feeds: Sequence[Feed]) -> Shape:
+        columns = [feed.column for feed in feeds]
+        carriers = [self._database.carrier(feed.column, feed.type) for feed in feeds]
+        if self._numbered:
+            columns.append(self._database.column_for(ROW_NUMBER, types.INTEGER))
+            carriers.append(types.INTEGER)
+        return Shape(feeds, carriers, self._database.bulk(columns, carriers))
+
+    def _widened(self, batch: Batch, index: int) -> Shape | None:
+        feeds = self.shape.feeds
+        feed = feeds[index]
+        for column in self._database.widenings(feed.column, feed.type) if feed.may_widen else ():
+            wider = replace(feed.column, declared=column.declared, type=column.type)
+            shape = self._shaped([*feeds[:index], replace(feed, column=wider), *feeds[index + 1 :]])
+            with suppress(_MisfitError):
+                _encode(batch, shape, index)
+                return shape
+        return None
+
+
+class _MisfitError(DataError):
+    pass
+
+
+def _encode(batch: Batch, shape: Shape, index: int) -> Any:
+    feed, carrier = shape.feeds[index], shape.carriers[index]
+    try:
+        if feed.may_widen:
+            _refuse_codes(batch, feed, carrier)
+        values = batch.converted(feed.source, feed.type, carrier)
+        encoded = checked(shape.bulk.encoders[index], values, feed.source, batch.origin)
+    except DataError as error:
+        advice = "" if ". " in error.reason else ". Correct the value, or change the column's type"
+        reason = f"does not fit {feed.column.declared}: it {error.reason}{advice}"
+        raise _MisfitError(reason, error.place, error.column, error.value) from None
+    if feed.is_key or feed.column.required:
+        why = "it is part of the key" if feed.is_key else "the column is NOT NULL"
+        refuse_nulls(values, feed.source, batch.origin, why)
+    return encoded
+
+
+def _refuse_codes(batch: Batch, feed: Feed, carrier: Type) -> None:
+    """A number column that we made was our own guess, which must not turn 00501 into 501."""
+
+    def refuse(text: Any) -> None:
+        if arrays.some(arrays.matches(text, r"\s*(?:\+|-?0\d)\d*\s*")):
+            raise ValueError("is a code, which a number would not keep. Make the column text")
+
+    if feed.type.is_text and carrier.is_number:
+        batch.checked(feed.source, refuse)

@@ -1,0 +1,128 @@
+"""The SQL that moves staged rows into their table. It is the same in every database."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headrace.connectors.databases.dialect import (
+    Column,
+    Database,
+    Reference,
+    RefusedError,
+    TableName,
+    name_list,
+)
+from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.flow.errors import HeadraceError
+from headrace.flow.names import quoted
+from headrace.table.arrays import first_failure
+
+
+@dataclass(frozen=True)
+class Merge:
+    """Staged rows are `s` and the table's are `t`."""
+
+    database: Database
+    table: TableName
+    columns: Sequence[Column]
+    key: Sequence[str]
+    updates: bool
+    """Whether a staged row takes the place of the row with its key."""
+    reset: Sequence[Column] = ()
+    """Columns that an updated row gets the default of."""
+
+    def drop_superseded(self) -> int:
+        staging, key = self.database.staging.sql, name_list(self.key)
+        repeated = f"SELECT {key}, max({ROW_NUMBER}) AS {ROW_NUMBER} FROM {staging} GROUP BY {key}"
+        return self.database.change(
+            f"DELETE FROM {staging} WHERE {ROW_NUMBER} IN (SELECT s.{ROW_NUMBER} FROM {staging} s "
+            f"JOIN ({repeated} HAVING count(*) > 1) t ON {_same(self.key)} "
+            f"WHERE s.{ROW_NUMBER} < t.{ROW_NUMBER})"
+        )
+
+    def drop_absent(self, references: Sequence[Reference]) -> None:
+        """Delete the rows that are not staged, unless another table still points to one."""
+        staged = {column.name for column in self.columns}
+        for reference in references:
+            self._refuse_orphans(reference, set(reference.columns) <= staged)
+        kept = self._is_staged(self.key) if self.key else "1 = 0"
+        self.database.rows(f"DELETE FROM {self.database.only(self.table)} AS t WHERE NOT ({kept})")
+
+    def apply(self, staged: int) -> int:
+        """Update and insert, and return the number inserted. A refusal names its row if it can."""
+        if not self.database.has_savepoints:
+            return self._apply("1 = 1")
+        try:
+            return self._apply_or_undo("1 = 1")
+        except RefusedError as error:
+            refusal = error
+
+        def attempt(start: int, count: int) -> None:
+            self._apply_or_undo(f"s.{ROW_NUMBER} BETWEEN {start + 1} AND {start + count}")
+
+        row = first_failure(staged, attempt, RefusedError)
+        try:
+            attempt(row, 1)
+        except RefusedError as error:
+            raise RefusedError(str(error), row, error.column) from None
+        raise refusal
+
+    def _apply_or_undo(self, condition: str) -> int:
+        self.database.rows("SAVEPOINT headrace")
+        try:
+            inserted = self._apply(condition)
+        except RefusedError:
+            self.database.rows("ROLLBACK TO headrace")
+            raise
+        self.database.rows("RELEASE headrace")
+        return inserted
+
+    def _apply(self, condition: str) -> int:
+        database, table = self.database, self.table.sql
+        names = [column.name for column in self.columns]
+        source = f"{database.staging.sql} s"
+        if self.updates:
+            self._update(condition)
+            source += f" LEFT JOIN {table} t ON {_same(self.key)}"
+            condition += f" AND t.{quoted(self.key[0])} IS NULL"
+        order = f" ORDER BY s.{ROW_NUMBER}" if database.sorts_cheaply and self.updates else ""
+        into = database.insert.format(table=table, columns=name_list(names))
+        return database.change(
+            f"{into} SELECT {name_list(names, 's.')} FROM {source} WHERE {condition}{order}"
+        )
+
+    def _update(self, condition: str) -> None:
+        database, table, staging = self.database, self.table.sql, self.database.staging.sql
+        matching = f"{_same(self.key)} AND {condition}"
+        others = [column for column in self.columns if column.name not in self.key]
+        for column in others:
+            differs = f"SELECT 1 FROM {table} t, {staging} s WHERE {matching} AND NOT"
+            if column.identity and database.rows(f"{differs} {_same([column.name])} LIMIT 1"):
+                raise RefusedError("the row has another identity in the table", column=column.name)
+        values = {c.name: f"s.{quoted(c.name)}" for c in others if not c.identity}
+        values |= {c.name: c.default or "NULL" for c in self.reset if not c.identity}
+        if values:
+            changes = ", ".join(f"{quoted(name)} = {value}" for name, value in values.items())
+            update = f"{database.update} {table} AS t SET {changes}"
+            database.rows(f"{update} FROM {staging} s WHERE {matching}")
+
+    def _refuse_orphans(self, reference: Reference, is_staged: bool) -> None:
+        pairs = zip(reference.child_columns, reference.columns, strict=True)
+        points = " AND ".join(f"c.{quoted(child)} = t.{quoted(parent)}" for child, parent in pairs)
+        kept = self._is_staged(reference.columns) if is_staged else "1 = 0"
+        for row in self.database.rows(
+            f"SELECT {name_list(reference.columns, 't.')} FROM {self.table.sql} t "
+            f"WHERE NOT ({kept}) AND EXISTS (SELECT 1 FROM {reference.child} c WHERE {points}) "
+            "LIMIT 1"
+        ):
+            key = ", ".join(f"{n} = {v}" for n, v in zip(reference.columns, row, strict=True))
+            raise HeadraceError(
+                f"replacing would delete the row with {key}, which {reference.child} points to. "
+                "Keep that row in the input, or use merge"
+            )
+
+    def _is_staged(self, key: Sequence[str]) -> str:
+        return f"EXISTS (SELECT 1 FROM {self.database.staging.sql} s WHERE {_same(key)})"
+
+
+def _same(key: Sequence[str]) -> str:
+    return " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}" for name in key)

@@ -1,0 +1,60 @@
+"""Opening a SQLite file, and waiting for it in a way that Ctrl-C can end."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from headrace.connectors.databases.embedded import path_of
+from headrace.connectors.files.source import existing
+from headrace.connectors.location import Location
+from headrace.connectors.locks import wait_for
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
+
+
+@contextmanager
+def explained(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise HeadraceError(f"{location}: {error}") from error
+
+
+@contextmanager
+def connected(location: Location, mode: str) -> Iterator[sqlite3.Connection]:
+    uri = f"{path_of(location).as_uri()}?mode={mode}"
+    with explained(location):
+        connection = sqlite3.connect(
+            uri, 0, isolation_level=None, check_same_thread=False, uri=True
+        )
+        try:
+            yield connection
+        finally:
+            # Closing alone keeps the lock for as long as a traceback refers to a cursor.
+            connection.rollback()
+            connection.close()
+
+
+@contextmanager
+def reading(location: Location, seconds: float, context: Context) -> Iterator[sqlite3.Connection]:
+    """A connection that sees one snapshot."""
+    existing(location)
+    # Not read-only, or it could not roll back what a killed writer left.
+    with connected(location, "rw") as connection:
+        connection.execute("BEGIN")
+        when_free(connection, "SELECT 1 FROM sqlite_master LIMIT 1", location, seconds, context)
+        yield connection
+
+
+def when_free(
+    connection: sqlite3.Connection, sql: str, location: Location, seconds: float, context: Context
+) -> None:
+    def attempt() -> object:
+        try:
+            return connection.execute(sql).fetchall()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+            return None
+
+    wait_for(attempt, str(location), seconds, context)

@@ -1,0 +1,145 @@
+"""CSV and TSV. An empty field is null, and `""` is empty text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.contract import WriteOptions
+from headrace.connectors.files import text
+from headrace.connectors.files.csv_layout import (
+    DELIMITERS,
+    CsvOptions,
+    Layout,
+    find_layout,
+    one_character,
+)
+from headrace.connectors.files.csv_reader import CsvReader
+from headrace.connectors.files.format import Format, Output, Stored, Writer
+from headrace.connectors.files.source import Bytes
+from headrace.connectors.matching import paired, report_drift
+from headrace.flow.context import Context
+from headrace.flow.errors import UsageError
+from headrace.flow.names import require
+from headrace.table import arrays, types
+from headrace.table.batch import Batch
+from headrace.table.inference import Untyped
+from headrace.table.plan import Scan
+from headrace.table.types import Type
+
+
+@dataclass(frozen=True, kw_only=True)
+class CsvWriteOptions(WriteOptions):
+    delimiter: str | None = None
+    header: bool = True
+
+    def __post_init__(self) -> None:
+        one_character(self.delimiter)
+
+
+class Csv(Format):
+    name = "CSV"
+    delimiter = ","
+    read_options = CsvOptions
+    write_options = CsvWriteOptions
+
+    def scan(
+        self, data: Bytes, options: CsvOptions, context: Context, final: bool
+    ) -> AbstractContextManager[Scan]:
+        layout = find_layout(data, options, self.delimiter, context)
+        context.state.details["delimiter"] = layout.syntax.delimiter
+        for name in set(options.types) - {text.EVERY_COLUMN}:
+            require(name, layout.names, within=data.name)
+        reader = CsvReader(
+            data, layout, options, text.declared_for(layout.names, options.declared())
+        )
+        return Untyped(data.name, reader.chunks, reader.split).scan(context, final=final)
+
+    def writer(self, output: Output, schema: pa.Schema, options: CsvWriteOptions) -> Writer:
+        writer = _Writer(output, schema.names, one_character(options.delimiter) or self.delimiter)
+        if options.header and schema.names:
+            names = writer.quoted(arrays.strings(schema.names), DELIMITERS)
+            output((writer.delimiter.join(names.to_pylist()) + "\n").encode())
+        return writer
+
+    @contextmanager
+    def stored(self, data: Bytes, options: CsvWriteOptions, context: Context) -> Iterator[Stored]:
+        delimiter = self._layout(data, options, context).syntax.delimiter
+        as_text = CsvOptions(
+            delimiter=delimiter, header=options.header, types={text.EVERY_COLUMN: "text"}
+        )
+        with self.scan(data, as_text, context, final=False) as scan:
+            yield Stored(scan, replace(options, delimiter=delimiter))
+
+    def common_type(self, old: Type | None, new: Type | None) -> Type:
+        return types.TEXT
+
+    def continued(
+        self,
+        data: Bytes,
+        output: Output,
+        schema: pa.Schema,
+        options: CsvWriteOptions,
+        context: Context,
+    ) -> Writer | None:
+        layout = self._layout(data, options, context)
+        names: Sequence[str | None] = schema.names
+        if options.header:
+            pairs = paired(schema.names, layout.names)
+            if not set(pairs.values()) <= set(layout.names):
+                return None
+            report_drift(pairs, layout.names, data.name, context)
+            incoming = {target: name for name, target in pairs.items()}
+            names = [incoming.get(name) for name in layout.names]
+        elif len(names) != len(layout.names):
+            raise UsageError(f"{data.name} has {len(layout.names)} columns, the input {len(names)}")
+        text.copy_lines(data, output)
+        return _Writer(output, names, layout.syntax.delimiter, layout.line_end)
+
+    def _layout(self, data: Bytes, options: CsvWriteOptions, context: Context) -> Layout:
+        reading = CsvOptions(delimiter=options.delimiter, header=options.header)
+        return find_layout(data, reading, self.delimiter, context)
+
+
+class Tsv(Csv):
+    name = "TSV"
+    delimiter = "\t"
+
+
+@dataclass(frozen=True)
+class _Writer(Writer):
+    output: Output
+    names: Sequence[str | None]
+    delimiter: str
+    line_end: str = "\n"
+
+    def encode(self, batch: Batch) -> pa.Buffer:
+        # A reader could take another separator in a file's only column for its delimiter.
+        risky = DELIMITERS if len(self.names) == 1 else ""
+        fields = [
+            pa.nulls(len(batch), pa.string())
+            if name is None
+            else self.quoted(batch.text(name), risky)
+            for name in self.names
+        ]
+        fields[-1] = arrays.joined(pc.fill_null(fields[-1], arrays.scalar("")), self.line_end)
+        between = arrays.scalar(self.delimiter)
+        return arrays.text_bytes(
+            pc.binary_join_element_wise(*fields, between, null_handling="replace")
+        )
+
+    def write(self, encoded: pa.Buffer) -> None:
+        self.output(encoded)
+
+    def quoted(self, values: pa.Array, also: str = "") -> pa.Array:
+        needed = pc.equal(values, arrays.scalar(""))
+        data = arrays.text_bytes(values).to_pybytes()
+        for character in {*'"\r\n', self.delimiter, *also}:
+            if character.encode() in data:
+                needed = pc.or_(needed, pc.match_substring(values, character))
+        if not arrays.some(needed):
+            return values
+        doubled = pc.replace_substring(values, '"', '""') if b'"' in data else values
+        return pc.if_else(needed, arrays.joined('"', doubled, '"'), values)

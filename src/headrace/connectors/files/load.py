@@ -1,0 +1,209 @@
+"""Loads into a file, by writing beside it and renaming, and into a stream."""
+
+import io
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
+
+from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
+from headrace.connectors.files.format import Format, Output, Writer
+from headrace.connectors.files.source import Bytes, is_special, opened_stream
+from headrace.connectors.location import Location
+from headrace.connectors.locks import locked_draft
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.table.plan import Scan
+from headrace.table.threads import mapped, prefetched
+
+if TYPE_CHECKING:
+    from headrace.connectors.files.rewrite import Rewrite
+
+
+@contextmanager
+def begin(
+    format: Format, location: Location, options: WriteOptions, context: Context
+) -> Iterator[Load]:
+    if options.mode is Mode.MERGE and not options.key:
+        raise UsageError("merging into a file needs a key")
+    with ExitStack() as stack:
+        if location.path is None or is_special(location.path):
+            stream = stack.enter_context(opened_stream(location, "wb", sys.stdout))
+            yield _StreamLoad(format, location, options, context, stack, stream)
+        elif location.path.is_dir():
+            raise HeadraceError(f"{location} is a folder, not a file")
+        else:
+            yield _FileLoad(format, location, options, context, stack, location.path.resolve())
+
+
+class _WriterLoad(Load):
+    """Sends the staged partitions through a format's writer."""
+
+    def __init__(
+        self, format: Format, name: str, options: WriteOptions, context: Context, stack: ExitStack
+    ) -> None:
+        self.name = name
+        self._format, self._options, self._context, self._stack = format, options, context, stack
+        self._staged: list[Any] = []
+
+    def _start(self, scan: Scan, writer: Writer) -> None:
+        self._scan, self._writer = scan, writer
+        self._stack.callback(writer.abandon)
+
+    def _unstaged(self, partitions: Sequence[Any]) -> list[Any]:
+        fresh = [partition for partition in partitions if partition not in self._staged]
+        self._staged += fresh
+        return fresh
+
+    def _write(self, partitions: Sequence[Any]) -> int:
+        def encoded() -> Any:
+            with closing(self._scan.batches(partitions)) as batches:
+                filled = (batch for batch in batches if len(batch))
+                yield from mapped(lambda batch: (len(batch), self._writer.encode(batch)), filled)
+
+        total = 0
+        with closing(prefetched(encoded(), self._scan.interrupt)) as blocks:
+            for rows, block in blocks:
+                self._writer.write(block)
+                total += rows
+        return total
+
+    def stage(self, partitions: Sequence[Any]) -> None:
+        self.received += self._write(self._unstaged(partitions))
+
+
+class _StreamLoad(_WriterLoad):
+    irreversible = True
+
+    def __init__(
+        self,
+        format: Format,
+        location: Location,
+        options: WriteOptions,
+        context: Context,
+        stack: ExitStack,
+        stream: IO[Any],
+    ) -> None:
+        name = "stdout" if location.text == "-" else str(location)
+        super().__init__(format, name, options, context, stack)
+        if options.key:
+            raise UsageError(f"{name} is a stream, so it takes no key")
+        self._stream = stream
+
+    def prepare(self, scan: Scan) -> None:
+        is_text = isinstance(self._stream, io.TextIOBase)
+        output = (
+            (lambda data: self._stream.write(str(data, "utf-8"))) if is_text else self._stream.write
+        )
+        self._start(scan, self._format.writer(output, scan.schema, self._options))
+
+    def publish(self) -> Loaded:
+        self._writer.finish()
+        self._stream.flush()
+        return Loaded(target=self.name, rows=self.received)
+
+
+class _FileLoad(_WriterLoad):
+    def __init__(
+        self,
+        format: Format,
+        location: Location,
+        options: WriteOptions,
+        context: Context,
+        stack: ExitStack,
+        path: Path,
+    ) -> None:
+        super().__init__(format, str(location), options, context, stack)
+        self._path = path
+        # A file has no place for a receipt, so only the run that wrote it knows of one.
+        self._receipts: list[Loaded] = context.once("receipts", list)
+        self._draft, self._file = stack.enter_context(
+            locked_draft(path, options.lock_timeout, context)
+        )
+        self._old: Bytes | None = None
+        self._existing: Bytes | None = None
+        self._rewrite: Rewrite | None = None
+        if path.exists():
+            if not os.access(path, os.W_OK):
+                raise HeadraceError(f"{location} is read-only")
+            shutil.copymode(path, self._draft)
+            old = Bytes(self.name, stack.enter_context(path.open("rb")).fileno())
+            self._existing = old
+            self._old = old if old.size and options.mode in (Mode.APPEND, Mode.MERGE) else None
+
+    def receipt(self) -> Loaded | None:
+        return next(iter(self._receipts), None)
+
+    def prepare(self, scan: Scan) -> None:
+        format, options, output = self._format, self._options, _whole_writes(self._file)
+        writer = None
+        if not options.key or not scan.schema.names:
+            if self._old is None:
+                writer = format.writer(output, scan.schema, options)
+            else:
+                writer = format.continued(self._old, output, scan.schema, options, self._context)
+        if writer:
+            self._start(scan, writer)
+            return
+        from headrace.connectors.files.rewrite import Rewrite
+
+        old = None
+        if self._old:
+            stored = self._stack.enter_context(format.stored(self._old, options, self._context))
+            old, options = stored.scan, stored.options
+        self._rewrite = Rewrite(format, old, scan, options, self.name, self._context)
+        self._start(
+            self._rewrite.result, format.writer(output, self._rewrite.result.schema, options)
+        )
+
+    def stage(self, partitions: Sequence[Any]) -> None:
+        if self._rewrite is None:
+            super().stage(partitions)
+        else:
+            self.received += self._rewrite.take(self._unstaged(partitions))
+
+    def publish(self) -> Loaded:
+        updated = superseded = 0
+        if self._rewrite is not None:
+            self._write(self._scan.partitions)
+            updated, superseded = self._rewrite.updated, self._rewrite.superseded
+        self._writer.finish()
+        os.fsync(self._file.fileno())
+        rows = self.received - superseded
+        loaded = Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)
+        with self._context.uninterrupted():
+            self._draft.replace(self._path)
+            self._receipts.append(loaded)
+            _sync_folder(self._path.parent)
+        return loaded
+
+    def holds_rows(self) -> bool:
+        old = self._existing
+        if old is None or not old.size:
+            return False
+        try:
+            with self._format.stored(old, self._options, Context()) as stored:  # noqa: SIM117
+                with closing(stored.scan.batches()) as batches:
+                    return any(map(len, batches))
+        except HeadraceError:
+            return True  # whatever it holds, it is somebody's
+
+
+def _whole_writes(file: BinaryIO) -> Output:
+    def write(data: Any) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[file.write(rest) :]
+
+    return write
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

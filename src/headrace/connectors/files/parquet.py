@@ -1,0 +1,184 @@
+"""Parquet. Each row group is a partition."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from headrace.connectors.contract import ReadOptions, WriteOptions
+from headrace.connectors.files.format import Format, Output, Stored, Writer
+from headrace.connectors.files.source import Bytes
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
+from headrace.table import types, uuids
+from headrace.table.batch import Batch
+from headrace.table.convert import wider
+from headrace.table.foreign import adopted_schema, numbered_batches
+from headrace.table.plan import Batches, Scan
+from headrace.table.types import Meaning, Type
+
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 65_536
+_GROUP_BYTES = 32 << 20
+# Past this size a column's dictionary is given up. A small one wastes less on unique values.
+_DICTIONARY_BYTES = 128 << 10
+_MOST_MILLISECONDS_AS_NANOSECONDS = 2**63 // 10**6
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParquetWriteOptions(WriteOptions):
+    compression: Literal["snappy", "zstd", "gzip", "none"] = "snappy"
+
+
+class Parquet(Format):
+    name = "Parquet"
+    write_options = ParquetWriteOptions
+
+    @contextmanager
+    def scan(
+        self, data: Bytes, options: ReadOptions, context: Context, final: bool
+    ) -> Iterator[Scan]:
+        with _explained(data):
+            reader = _Reader(data)
+        yield Scan(reader.schema, reader.read, reader.groups)
+
+    def writer(self, output: Output, schema: pa.Schema, options: ParquetWriteOptions) -> Writer:
+        return _Writer(output, schema, options.compression)
+
+    @contextmanager
+    def stored(self, data: Bytes, options: WriteOptions, context: Context) -> Iterator[Stored]:
+        with self.scan(data, ReadOptions(), context, final=True) as scan:
+            yield Stored(scan, options)
+
+    def common_type(self, old: Type | None, new: Type | None) -> Type:
+        if old is None or new is None or old.family == "null":
+            return new or old or types.NULL
+        if old.bare == new.bare or not (old.is_number and new.is_number):
+            return old
+        return wider(old, new) or old
+
+
+@contextmanager
+def _explained(data: Bytes) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise HeadraceError(
+            f"{data.name} cannot be read as Parquet. Is it whole? {error}"
+        ) from None
+
+
+class _Reader:
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+        self._metadata = pq.read_metadata(data.reader())
+        self._legacy_unit = self._unit_of_legacy_timestamps()
+        self.schema = adopted_schema(self._open(self._legacy_unit).schema_arrow)
+        counts = [
+            self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)
+        ]
+        self._firsts = [*accumulate(counts, initial=1)]
+        self.groups: list[int | None] = [*range(len(counts))] or [None]
+
+    def read(self, group: int | None) -> Batches:
+        if group is None:
+            return
+        size = self._metadata.row_group(group)
+        rows = min(_BATCH_BYTES * size.num_rows // max(size.total_byte_size, 1) + 1, _BATCH_ROWS)
+        with _explained(self._data):
+            batches = self._open(self._legacy_unit).iter_batches(rows, [group], use_threads=False)
+            label, first = f"{self._data.name}, row", self._firsts[group]
+            yield from numbered_batches(batches, self.schema, label, first, self._metadata.num_rows)
+
+    def _open(self, legacy_unit: str) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            self._data.reader(),
+            metadata=self._metadata,
+            buffer_size=1 << 16,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=legacy_unit,
+        )
+
+    def _unit_of_legacy_timestamps(self) -> str:
+        """Read as nanoseconds, Spark's INT96 timestamps wrap around after the year 2262."""
+        schema = self._metadata.schema
+        legacy = [column.path for column in schema if column.physical_type == "INT96"]
+        if any("." in path for path in legacy):
+            return "us"
+        for batch in self._open("ms").iter_batches(columns=legacy) if legacy else ():
+            sizes = (pc.max(pc.abs(column.cast(pa.int64()))).as_py() or 0 for column in batch)
+            if max(sizes) >= _MOST_MILLISECONDS_AS_NANOSECONDS:
+                return "us"
+        return "ns"
+
+
+class _Pipe(io.RawIOBase):
+    """The file that Arrow writes to. Once cut off, it drops the footer of an abandoned file."""
+
+    def __init__(self, output: Output) -> None:
+        self.output: Output | None = output
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if self.output:
+            self.output(data)
+        return len(data)
+
+
+class _Writer(Writer):
+    def __init__(self, output: Output, schema: pa.Schema, compression: str) -> None:
+        self._schema = pa.schema([_stored_field(field) for field in schema])
+        self._pipe = _Pipe(output)
+        self._file = pq.ParquetWriter(
+            pa.BufferedOutputStream(pa.PythonFile(self._pipe, "w"), 1 << 20),
+            self._schema,
+            compression=compression,
+            store_decimal_as_integer=True,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        )
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_bytes = 0
+
+    def encode(self, batch: Batch) -> pa.RecordBatch:
+        columns = [
+            batch.checked(field.name, uuids.to_bytes).cast(field.type)
+            if field.type == pa.uuid()
+            else column.cast(field.type)
+            for field, column in zip(self._schema, batch.data.columns, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+
+    def write(self, encoded: pa.RecordBatch) -> None:
+        self._waiting.append(encoded)
+        self._waiting_bytes += encoded.nbytes
+        if self._waiting_bytes >= _GROUP_BYTES:
+            self._write_group()
+
+    def finish(self) -> None:
+        self._write_group()
+        self._file.close()
+        self._file.where.close()
+
+    def abandon(self) -> None:
+        self._pipe.output = None
+
+    def _write_group(self) -> None:
+        if self._waiting:
+            self._file.write_table(pa.Table.from_batches(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+
+
+def _stored_field(field: pa.Field) -> pa.Field:
+    type = replace(Type.of(field), inferred=False)
+    logical = {Meaning.UUID: pa.uuid(), Meaning.JSON: pa.json_(), None: None}.get(type.meaning)
+    arrow = pa.string() if type.family == "null" else logical or type.arrow
+    return type.field(field.name).with_type(arrow)

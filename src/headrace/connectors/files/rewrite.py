@@ -1,0 +1,132 @@
+"""A file's old rows and a load's new ones as one table: for merges, and for new columns."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from headrace.connectors.contract import Mode, WriteOptions
+from headrace.connectors.files.format import Format
+from headrace.connectors.matching import key_columns, paired, refuse_nulls, report_drift
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
+from headrace.table import arrays, types
+from headrace.table.batch import Batch, Origin
+from headrace.table.convert import convert
+from headrace.table.duck import scratch
+from headrace.table.plan import Batches, Scan
+from headrace.table.spool import Spool, packed, unpacked
+from headrace.table.threads import prefetched
+from headrace.table.types import Type
+
+_BATCH_ROWS = 16_384
+
+
+class Rewrite:
+    def __init__(
+        self,
+        format: Format,
+        old: Scan | None,
+        new: Scan,
+        options: WriteOptions,
+        name: str,
+        context: Context,
+    ) -> None:
+        self._old, self._new, self._name, self._mode = old, new, name, options.mode
+        old_types = types.types_of(old.schema) if old else {}
+        pairs = paired(new.schema.names, list(old_types))
+        report_drift(pairs, list(old_types), name, context)
+        self._sources = {target: source for source, target in pairs.items()}
+        new_types = {pairs[name]: type for name, type in types.types_of(new.schema).items()}
+        self._types = {
+            column: format.common_type(old_types.get(column), new_types.get(column))
+            for column in {**old_types, **new_types}
+        }
+        self._key = [pairs[column] for column in key_columns(options.key, new.schema.names)]
+        self._spool = Spool()
+        self.updated = self.superseded = 0
+        self.result = Scan(types.schema_of(self._types), self._read)
+
+    def take(self, partitions: Sequence[Any]) -> int:
+        total = 0
+        with closing(prefetched(self._new.batches(partitions), self._new.interrupt)) as batches:
+            for batch in batches:
+                fitted = self._fitted(batch, self._sources)
+                for column in self._key:
+                    why = "it is part of the key"
+                    refuse_nulls(fitted.data[column], self._sources[column], batch.origin, why)
+                self._spool.append(packed(fitted))
+                total += len(batch)
+        return total
+
+    def _fitted(self, batch: Batch, sources: Mapping[str, str]) -> Batch:
+        def column(name: str, target: Type) -> pa.Array:
+            if name not in sources:
+                return pa.nulls(len(batch), target.arrow)
+            source = Type.of(batch.data.schema.field(sources[name]))
+            if target.meaning is types.Meaning.JSON and source.is_text:
+                return batch.json(sources[name], source)
+            return batch.converted(sources[name], source, target)
+
+        return batch.project(self.result.schema, {n: column(n, t) for n, t in self._types.items()})
+
+    def _old_rows(self) -> Batches:
+        if self._old:
+            same = {name: name for name in self._old.schema.names}
+            yield from (self._fitted(batch, same) for batch in self._old.batches())
+
+    def _new_rows(self) -> Batches:
+        yield from (unpacked(values, self.result.schema) for values in self._spool)
+
+    def _read(self, partition: None) -> Batches:
+        if self._key:
+            yield from self._merged()
+        else:
+            yield from self._old_rows()
+            yield from self._new_rows()
+
+    def _merged(self) -> Batches:
+        """Joins as text, which every value survives, in a database that can spill to disk."""
+        aliases = {name: f"c{index}" for index, name in enumerate(self._types)}
+        key = ", ".join(aliases[name] for name in self._key)
+        same_key = " AND ".join(f"old.{aliases[n]} = new.{aliases[n]}" for n in self._key)
+        with scratch() as db:
+            self._fill(db, "old", self._old_rows(), aliases)
+            self._fill(db, "new", self._new_rows(), aliases)
+            last = f"SELECT max(n) FROM new GROUP BY {key}"
+            self.superseded = _count(db, f"DELETE FROM new WHERE n NOT IN ({last})")
+            self.updated = _count(db, f"SELECT count(*) FROM new SEMI JOIN old ON {same_key}")
+            if self.updated and self._mode is Mode.APPEND:
+                raise HeadraceError(f"{self._name} already holds some of these keys. Use merge")
+            values = [
+                f"if(new.n IS NULL, old.{c}, new.{c})" if name in self._sources else f"old.{c}"
+                for name, c in aliases.items()
+            ]
+            query = f"SELECT {', '.join(values)} FROM old FULL JOIN new ON {same_key}"
+            for texts in db.sql(f"{query} ORDER BY old.n, new.n").to_arrow_reader(_BATCH_ROWS):
+                pairs = zip(texts.columns, self._types.values(), strict=True)
+                columns = [
+                    t if t.type == to.arrow else convert(t, types.TEXT, to) for t, to in pairs
+                ]
+                data = pa.RecordBatch.from_arrays(columns, schema=self.result.schema)
+                yield Batch(data, Origin(f"{self._name}, row", 1))
+
+    def _fill(
+        self, db: duckdb.DuckDBPyConnection, table: str, batches: Batches, aliases: dict[str, str]
+    ) -> None:
+        db.execute(
+            f"CREATE TABLE {table} (n BIGINT, {', '.join(f'{c} TEXT' for c in aliases.values())})"
+        )
+        done = 0
+        for batch in batches:
+            numbers = arrays.from_numpy(np.arange(done, done := done + len(batch)))
+            columns = [numbers, *map(batch.text, aliases)]
+            db.register("batch", pa.Table.from_arrays(columns, ["n", *aliases.values()]))
+            db.execute(f"INSERT INTO {table} FROM batch")
+
+
+def _count(db: duckdb.DuckDBPyConnection, sql: str) -> int:
+    return int(db.execute(sql).fetchall()[0][0])

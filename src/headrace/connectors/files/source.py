@@ -1,0 +1,123 @@
+"""The bytes of a file, readable again and again even when they come from a pipe."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from headrace.connectors.location import Location
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import closest
+
+_COPY_BYTES = 1 << 20
+
+
+class Bytes:
+    """An open file that many readers can go through at once."""
+
+    def __init__(self, name: str, descriptor: int) -> None:
+        self.name, self._descriptor = name, descriptor
+        self._version = self._current_version()
+        self.size = self._version[0]
+
+    def reader(self) -> io.BufferedReader:
+        return io.BufferedReader(_Cursor(self))
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        count = os.preadv(self._descriptor, [buffer], offset)
+        if self._current_version() != self._version:
+            raise HeadraceError(
+                f"{self.name} changed while it was read. Run again once it is whole"
+            )
+        return count
+
+    def _current_version(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+class _Cursor(io.RawIOBase):
+    def __init__(self, data: Bytes) -> None:
+        self._data, self._offset = data, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._data.read_into(buffer, self._offset)
+        self._offset += count
+        return count
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = offset + [0, self._offset, self._data.size][whence]
+        return self._offset
+
+
+class Input:
+    """A file to read. A stream is copied to a temporary file when it is first opened."""
+
+    def __init__(self, location: Location) -> None:
+        self._location = location
+        self._copy: IO[bytes] | None = None
+
+    @contextmanager
+    def open(self) -> Iterator[Bytes]:
+        location = self._location
+        if location.path is not None and not is_special(location.path):
+            with existing(location).open("rb") as file:
+                yield Bytes(str(location), file.fileno())
+        else:
+            name = "stdin" if location.text == "-" else str(location)
+            yield Bytes(name, self._copied().fileno())
+
+    def _copied(self) -> IO[bytes]:
+        if self._copy is None:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed with this object)
+            weakref.finalize(self, copy.close)
+            with opened_stream(self._location, "rb", sys.stdin) as stream:
+                while chunk := stream.read(_COPY_BYTES):
+                    copy.write(chunk.encode() if isinstance(chunk, str) else chunk)
+            copy.flush()
+            self._copy = copy
+        return self._copy
+
+
+@contextmanager
+def opened_stream(location: Location, mode: str, standard: Any) -> Iterator[IO[Any]]:
+    if location.path is not None:
+        with location.path.open(mode) as file:
+            yield file
+    else:
+        yield getattr(standard, "buffer", standard) if location.file is None else location.file
+
+
+def is_special(path: Path) -> bool:
+    """Whether it is a pipe or a device, which can neither be read twice nor renamed over."""
+    return (
+        path.is_fifo() or path.is_char_device() or path.is_socket() or path.parent == Path("/dev")
+    )
+
+
+def existing(location: Location) -> Path:
+    """The location's path, which must be a file."""
+    path = location.path
+    if path is None:
+        raise UsageError("a database needs a path; it cannot be a stream")
+    if path.is_dir():
+        raise HeadraceError(f"{location} is a folder, not a file")
+    if not path.exists():
+        neighbours = [other.name for other in path.parent.glob(f"*{path.suffix}")]
+        similar = closest(path.name, neighbours)
+        hint = f". Did you mean {similar!r}?" if similar else ""
+        raise HeadraceError(f"there is no file {location}{hint}")
+    return path

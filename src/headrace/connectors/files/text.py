@@ -1,0 +1,147 @@
+"""What the text formats share: their options, and their bytes as UTF-8."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from headrace.connectors.contract import ReadOptions
+from headrace.connectors.files.format import Output
+from headrace.connectors.files.source import Bytes
+from headrace.flow.errors import DataError, HeadraceError, UsageError
+from headrace.flow.names import find
+from headrace.table.declared import Declared
+
+BLOCK_BYTES = 2 << 20
+LONGEST_ROW = 256 << 20
+EVERY_COLUMN = "*"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(ReadOptions):
+    encoding: str = "utf-8"
+    types: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise UsageError(f"no encoding {self.encoding!r}. Try cp1252 or utf-16") from None
+        self.declared()
+
+    def declared(self) -> dict[str, Declared]:
+        return {name: Declared.named(type) for name, type in self.types.items()}
+
+
+def declared_for(names: Iterable[str], declared: Mapping[str, Declared]) -> dict[str, Declared]:
+    """The declared type of each of these columns that has one."""
+    names = list(names)
+    found = dict.fromkeys(names, declared[EVERY_COLUMN]) if EVERY_COLUMN in declared else {}
+    return found | {column: t for name, t in declared.items() if (column := find(name, names))}
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Whole rows of a text file, in UTF-8."""
+
+    data: bytes
+    first: int
+    count: int
+    progress: float
+
+
+def blocks(
+    data: Bytes, encoding: str, cut: Callable[[bytes, int, bool], int], skip: int = 0
+) -> Generator[Lines, None, None]:
+    """The file in blocks, each ending where `cut(bytes, first line, at end)` says a row ends."""
+    with data.reader() as file:
+        read = _utf8_reader(file, encoding, data.name)
+        pending, line = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1
+        while more := read(max(BLOCK_BYTES, len(pending))) or pending:
+            at_end = more is pending
+            pending = _ended(pending) if at_end else pending + more
+            if skip:
+                ends = np.flatnonzero(line_ends(pending[: last_line_end(pending, len(pending))]))[
+                    :skip
+                ]
+                if len(ends):
+                    pending, line, skip = (
+                        pending[ends[-1] + 1 :],
+                        line + len(ends),
+                        skip - len(ends),
+                    )
+            end = 0 if skip else cut(pending, line, at_end)
+            if end:
+                count = count_lines(memoryview(pending)[:end], b"\r" in pending)
+                yield Lines(pending[:end], line, count, file.tell() / data.size)
+                pending, line = pending[end:], line + count
+            elif len(pending) > LONGEST_ROW:
+                reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
+                raise DataError(reason, f"{data.name}, line {line}")
+
+
+def line_ends(data: bytes | memoryview, has_returns: bool = True) -> Any:
+    """For each byte, whether a line ends with it."""
+    values = np.frombuffer(data, np.uint8)
+    ends = values == ord("\n")
+    if has_returns:
+        returns = values == ord("\r")
+        returns[:-1] &= ~ends[1:]
+        ends |= returns
+    return ends
+
+
+def count_lines(data: bytes | memoryview, has_returns: bool = True) -> int:
+    return int(np.count_nonzero(line_ends(data, has_returns)))
+
+
+def last_line_end(data: bytes, before: int) -> int:
+    # A return at the very end may be the first half of CRLF.
+    feed = data.rfind(b"\n", 0, before)
+    return max(feed, data.rfind(b"\r", feed + 1, min(before, len(data) - 1))) + 1
+
+
+def check_utf8(lines: Lines, name: str) -> None:
+    try:
+        if not lines.data.isascii():
+            lines.data.decode()
+    except UnicodeDecodeError as error:
+        line = lines.first + count_lines(lines.data[: error.start])
+        reason = "the text is not UTF-8. Set the encoding option, for example to cp1252 or utf-16"
+        raise DataError(reason, f"{name}, line {line}") from None
+
+
+def copy_lines(data: Bytes, output: Output) -> None:
+    """Copy a file, and end its last line if it does not."""
+    last = b"\n"
+    with data.reader() as file:
+        while chunk := file.read(BLOCK_BYTES):
+            output(chunk)
+            last = chunk
+    if not last.endswith((b"\n", b"\r")):
+        output(b"\n")
+
+
+def _ended(data: bytes) -> bytes:
+    return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _utf8_reader(file: io.BufferedReader, encoding: str, name: str) -> Callable[[int], bytes]:
+    if codecs.lookup(encoding).name == "utf-8":
+        return file.read
+    text = io.TextIOWrapper(file, encoding, newline="")
+
+    def read(size: int) -> bytes:
+        try:
+            return text.read(size).encode()
+        except UnicodeError as error:
+            raise HeadraceError(
+                f"{name} is not {encoding}; check the encoding option: {error}"
+            ) from None
+
+    return read

@@ -1,0 +1,56 @@
+"""The one load procedure: lock, check, stage, publish."""
+
+from contextlib import ExitStack
+
+from headrace.connectors.contract import Connector, Load, Loaded, Mode, WriteOptions
+from headrace.connectors.location import Location
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
+from headrace.table.plan import Table, guessing_first
+from headrace.table.spool import Spooled
+
+
+def load_table(
+    table: Table, connector: Connector, location: Location, options: WriteOptions, context: Context
+) -> Loaded:
+    def attempt(final: bool) -> Loaded:
+        with connector.begin(location, options, context) as load:
+            if context.attempt > 1 and (committed := load.receipt()):
+                context.notice(f"{load.name}: an earlier attempt committed this load already")
+                return committed
+            _refuse_unasked_change(load, options)
+            _stage(table, load, context, final or load.irreversible)
+            _refuse_emptying(load, options)
+            context.checkpoint()
+            return load.publish()
+
+    return guessing_first(attempt)
+
+
+def _stage(table: Table, load: Load, context: Context, final: bool) -> None:
+    with ExitStack() as source:
+        scan = source.enter_context(table.open(context, final=final))
+        if scan.holds & load.blocked_by:
+            # The source reads the target, so it must let go before the target can change.
+            spooled = Spooled.of(scan)
+            source.close()
+            scan = source.enter_context(spooled.open(context, final=True))
+        load.prepare(scan)
+        load.stage(scan.partitions)
+
+
+def _refuse_unasked_change(load: Load, options: WriteOptions) -> None:
+    if options.mode is None and load.holds_rows():
+        raise HeadraceError(
+            f"{load.name} already holds rows. Choose a mode: append adds to them, "
+            "replace takes their place, merge updates them by a key"
+        )
+
+
+def _refuse_emptying(load: Load, options: WriteOptions) -> None:
+    empties = options.mode is Mode.REPLACE and not load.received and load.holds_rows()
+    if empties and not options.allow_empty:
+        raise HeadraceError(
+            f"there are no rows to load, and replacing would empty {load.name}. "
+            "Set allow_empty=true if that is meant"
+        )

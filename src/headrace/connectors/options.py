@@ -1,0 +1,67 @@
+"""Checks options against their declared types. Text from YAML or a command line is converted."""
+
+import re
+from collections.abc import Mapping
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from headrace.flow.errors import UsageError, excerpt
+from headrace.flow.names import UnknownNameError, listed
+
+Options = TypeVar("Options")
+
+# Commas inside brackets stay, as in decimal(12,2).
+_ITEM = re.compile(r"(?:\([^)]*\)|[^,])+")
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_FLAGS = {"yes": True, "on": True, "no": False, "off": False}
+
+
+def checked_options(declared: type[Options], given: Mapping[str, Any], owner: str) -> Options:
+    """An instance of a dataclass of options. `owner` says in messages whose they are."""
+    hints = get_type_hints(declared)
+    for name in given:
+        if name not in hints:
+            raise UnknownNameError("option", name, hints, owner)
+    return declared(**{name: as_declared(name, given[name], hints[name]) for name in given})
+
+
+def as_declared(name: str, value: Any, hint: Any) -> Any:
+    """
+    >>> as_declared("key", "a, b", tuple[str, ...]), as_declared("skip", "2", int)
+    (('a', 'b'), 2)
+    >>> as_declared("types", "zip:text,price:decimal(8,2)", dict[str, str])
+    {'zip': 'text', 'price': 'decimal(8,2)'}
+    """
+    if get_origin(hint) in (Union, UnionType):
+        if value is None and NoneType in get_args(hint):
+            return None
+        hint = get_args(hint)[0]
+    if isinstance(value, str):
+        value = _from_text(name, value, hint)
+    try:
+        return msgspec.convert(value, hint, strict=False)
+    except msgspec.ValidationError:
+        raise UsageError(f"{name} must be {_wanted(hint)}, not {excerpt(value)}") from None
+
+
+def _from_text(name: str, text: str, hint: Any) -> Any:
+    items = [item.strip() for item in _ITEM.findall(text)]
+    if get_origin(hint) is tuple:
+        return items
+    if get_origin(hint) is dict:
+        pairs = [re.fullmatch(r"([^(]*|.*?)\s*:\s*(\w+(?:\(.*\))?)", item) for item in items]
+        if not all(pairs):
+            raise UsageError(f"{name} must be written as NAME:VALUE,NAME:VALUE, not {text!r}")
+        return {pair[1]: pair[2] for pair in pairs if pair}
+    return _FLAGS.get(text.lower(), text) if hint is bool else text
+
+
+def _wanted(hint: Any) -> str:
+    if isinstance(hint, type) and issubclass(hint, Enum):
+        return f"one of {listed([member.value for member in hint])}"
+    if get_origin(hint) in (tuple, dict):
+        return "a list of text" if get_origin(hint) is tuple else "a mapping from names"
+    return _WANTED.get(hint, str(hint))

@@ -1,0 +1,1 @@
+"""Steps, and the one interpreter that runs them. No I/O and no Arrow."""

@@ -1,0 +1,35 @@
+"""The hooks around a run and around each of its steps."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from headrace.flow.state import RunState, StepState
+
+
+class Middleware:
+    """Watches runs. History and progress are middleware; override what you need.
+
+    The contexts end without an exception: the outcome is in the state by then.
+
+    >>> import headrace as hr
+    >>> from contextlib import contextmanager
+    >>> class Announce(hr.Middleware):
+    ...     @contextmanager
+    ...     def around_step(self, run, step):
+    ...         yield
+    ...         print(step.name, step.status)
+    >>> hr.step(abs).run(-2, middleware=[Announce()])
+    abs completed
+    2
+    """
+
+    priority: int = 0
+    """The highest is entered first and left last."""
+
+    def around_run(self, run: RunState) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def around_step(self, run: RunState, step: StepState) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def on_notice(self, run: RunState, message: str) -> None:
+        """Called when a step has something to tell the user, possibly from another thread."""

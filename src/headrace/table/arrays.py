@@ -1,0 +1,104 @@
+"""Small tools over Arrow arrays that the rest of the package shares."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def strings(values: Sequence[str]) -> pa.Array:
+    """Like `pa.array`, which would spend 0.3 s importing pandas wherever that is installed."""
+    encoded = [value.encode() for value in values]
+    offsets = np.array([0, *accumulate(map(len, encoded))], np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
+
+
+@lru_cache(maxsize=1024)
+def scalar(value: str | int) -> pa.Scalar:
+    """Like `pa.scalar`, without the import of pandas."""
+    text = strings([str(value)])
+    return text[0] if isinstance(value, str) else text.cast(pa.int64())[0]
+
+
+def from_numpy(values: npt.NDArray[Any]) -> pa.Array:
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffers = [None, pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def joined(*parts: pa.Array | str) -> pa.Array:
+    """Concatenate text, row by row. A null in any part gives null."""
+    arguments = [scalar(part) if isinstance(part, str) else part for part in parts]
+    return pc.binary_join_element_wise(*arguments, scalar(""))
+
+
+def text_bytes(text: pa.Array) -> pa.Buffer:
+    """The values of a string array, end to end, without a copy."""
+    if not len(text):
+        return pa.py_buffer(b"")
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
+    return data[int(bounds[0]) : int(bounds[-1])]
+
+
+def contains_any(text: pa.Array, characters: bytes) -> bool:
+    """A test of the whole array that is many times faster than a match on each value."""
+    data = text_bytes(text).to_pybytes()
+    return any(character in data for character in characters)
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def every(mask: pa.Array) -> bool:
+    """Whether no value is false. Nulls do not count."""
+    return bool(mask.false_count == 0)
+
+
+def some(mask: pa.Array) -> bool:
+    return bool(mask.true_count)
+
+
+def nulled(array: pa.Array, mask: pa.Array) -> pa.Array:
+    return pc.if_else(mask, pa.nulls(1, array.type)[0], array) if some(mask) else array
+
+
+def patched(text: pa.Array, mask: pa.Array, change: Callable[[str], str]) -> pa.Array:
+    """Change the values under `mask` in Python, which is meant for the few odd ones."""
+    if not some(mask):
+        return text
+    odd = text.filter(mask).dictionary_encode()
+    changed = strings([change(value) for value in odd.dictionary.to_pylist()])
+    return pc.replace_with_mask(text, mask, changed.take(odd.indices))
+
+
+def relisted(lists: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """The same lists (or maps) with `change` applied to all their elements at once."""
+    if pa.types.is_map(lists.type):
+        lists = lists.view(pa.list_(lists.type.field(0)))
+    lengths = pc.fill_null(pc.list_value_length(lists).cast(pa.int64()), scalar(0))
+    offsets = pa.concat_arrays([from_numpy(np.zeros(1, np.int64)), pc.cumulative_sum(lengths)])
+    return pa.ListArray.from_arrays(
+        offsets.cast(pa.int32()), change(lists.flatten()), mask=lists.is_null()
+    )
+
+
+def first_failure(count: int, attempt: Callable[[int, int], object], error: type[Exception]) -> int:
+    """Find by bisection the first of `count` rows for which `attempt(start, length)` raises."""
+    start = 0
+    while count > 1:
+        half = count // 2
+        try:
+            attempt(start, half)
+        except error:
+            count = half
+        else:
+            start, count = start + half, count - half
+    return start

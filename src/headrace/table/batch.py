@@ -1,0 +1,129 @@
+"""A batch of rows that remembers where each of them came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.flow.errors import DataError
+from headrace.table.arrays import first_failure, from_numpy
+from headrace.table.convert import convert
+from headrace.table.render import render, to_json
+from headrace.table.types import TEXT, Meaning, Type
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The place of a batch's rows in their source. It costs at most two bits a row to keep."""
+
+    label: str
+    """What a position is counted in, such as "orders.csv, line"."""
+    first: int
+    progress: float | None = None
+    starts: pa.Array | None = None
+    """Which lines begin a row, where blank lines or quoted line breaks make them differ."""
+    kept: pa.Array | None = None
+    """Which of the rows that were read are still in the batch."""
+
+    def position(self, index: int) -> int:
+        for mask in (self.kept, self.starts):
+            if mask is not None:
+                index = pc.indices_nonzero(mask)[index].as_py()
+        return self.first + index
+
+    def place(self, index: int) -> str:
+        return f"{self.label} {self.position(index)}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    data: pa.RecordBatch
+    origin: Origin
+    spellings: Mapping[str, pa.Array] = field(default_factory=dict)
+    """For columns that were parsed: the source's own text, of all the rows that were read."""
+
+    @staticmethod
+    def empty(schema: pa.Schema) -> Batch:
+        columns = [pa.nulls(0, field.type) for field in schema]
+        return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), Origin("row", 1))
+
+    def __len__(self) -> int:
+        return int(self.data.num_rows)
+
+    def spelling(self, name: str) -> pa.Array | None:
+        text, kept = self.spellings.get(name), self.origin.kept
+        return text if text is None or kept is None else text.filter(kept)
+
+    def text(self, name: str) -> pa.Array:
+        """A column as text: as the source spelled it, if it came as text."""
+        return self.converted(name, Type(self.data.schema.field(name).type), TEXT)
+
+    def json(self, name: str, type: Type) -> pa.Array:
+        spelling = self.spelling(name)
+        if spelling is None:
+            return self.checked(name, lambda values: to_json(values, type))
+        return to_json(self.data.column(name), type, spelling)
+
+    def converted(self, name: str, source: Type, target: Type) -> pa.Array:
+        """A column as `target`. Text reaches a text column as the source spelled it."""
+        if target.meaning is Meaning.JSON and name in self.spellings:
+            return self.json(name, source)
+        spelling = self.spelling(name) if target.arrow == pa.string() else None
+        if spelling is None:
+            return self.checked(name, lambda values: convert(values, source, target))
+        return checked(lambda text: convert(text, TEXT, target), spelling, name, self.origin)
+
+    def filter(self, mask: pa.Array) -> Batch:
+        """Keep the rows where `mask` is true."""
+        if mask.true_count == len(mask):
+            return self
+        mask = pc.and_kleene(mask, mask.is_valid())
+        before = self.origin.kept
+        kept = mask if before is None else pc.replace_with_mask(before, before, mask)
+        return Batch(self.data.filter(mask), replace(self.origin, kept=kept), self.spellings)
+
+    def head(self, rows: int) -> Batch:
+        return self.filter(from_numpy(np.arange(len(self)) < rows))
+
+    def project(self, schema: pa.Schema, sources: Mapping[str, str | pa.Array]) -> Batch:
+        """A batch of `schema`, each column of it an old one by name or a new array."""
+        columns, spellings = [], {}
+        for name, source in sources.items():
+            columns.append(self.data.column(source) if isinstance(source, str) else source)
+            if isinstance(source, str) and source in self.spellings:
+                spellings[name] = self.spellings[source]
+        return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), self.origin, spellings)
+
+    def checked(self, name: str, change: Callable[[pa.Array], T]) -> T:
+        return checked(change, self.data.column(name), name, self.origin)
+
+
+def checked(change: Callable[[pa.Array], T], array: pa.Array, column: str, origin: Origin) -> T:
+    """Apply a change that works value by value. If it refuses, name the row, column and value."""
+    try:
+        return change(array)
+    except ValueError as error:
+        refusal = error
+    index = first_failure(len(array), lambda *part: change(array.slice(*part)), ValueError)
+    value = array.slice(index, 1)
+    try:
+        change(value)
+    except ValueError as error:
+        refusal = error
+    raise DataError(str(refusal), origin.place(index), column, shown(value))
+
+
+def shown(value: pa.Array) -> str | None:
+    """The text of a one-value array, for a message."""
+    try:
+        text: str | None = render(value)[0].as_py()
+    except ValueError:
+        return None
+    return text

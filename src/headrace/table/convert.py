@@ -1,0 +1,178 @@
+"""The one checked conversion between types, which `cast` and every load use."""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.table import arrays, types
+from headrace.table.parse import parse, zone_complaint
+from headrace.table.render import render, to_json
+from headrace.table.types import JSON, TEXT, Meaning, Type, digits
+
+
+def convert(array: pa.Array, source: Type, target: Type) -> pa.Array:
+    """The same values as `target`, or a `ValueError` that says how one of them would change.
+
+    >>> from headrace.table.types import DOUBLE, decimal
+    >>> convert(pa.array([1.25]), DOUBLE, decimal(5, 2)).to_pylist()
+    [Decimal('1.25')]
+    >>> convert(pa.array([1.239]), DOUBLE, decimal(5, 2))
+    Traceback (most recent call last):
+    ValueError: would be rounded
+    """
+    converted = _converted(array, source, target)
+    if target.length is not None:
+        _check_length(converted, target, target.length)
+    return converted
+
+
+def _converted(array: pa.Array, source: Type, target: Type) -> pa.Array:
+    if source.bare == target.bare:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), target.arrow)
+    if target.is_text:
+        return render(array)
+    if target.meaning is Meaning.JSON and not source.is_text:
+        return to_json(array, source)
+    if source.meaning is Meaning.JSON or (source.is_text and target.family == "nested"):
+        return _from_json(convert(array, source, JSON), target)
+    if "nested" in (source.family, target.family):
+        return _nested(array, source, target)
+    if source.family == "boolean" and target.is_number:
+        return convert(array.cast(pa.int8()), Type(pa.int8()), target)
+    if (
+        source.family == target.family == "timestamptz"
+        and not source.meaning
+        and not target.meaning
+    ):
+        return _safe_cast(array, target.arrow)
+    if source.family == "timestamp" and target.family == "timestamptz" and not target.meaning:
+        raise ValueError(zone_complaint(target.arrow))
+    if _cast_is_exact(source.arrow, target.arrow):
+        return _safe_cast(array, target.arrow)
+    if source.family == "float64" and target.family == "float32":
+        narrowed = array.cast(pa.float32())
+        if arrays.every(pc.equal(narrowed.cast(pa.float64()), array)):
+            return narrowed
+    return parse(render(array), target)
+
+
+def _cast_is_exact(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether Arrow's safe cast can be trusted. It is much faster than the way through text."""
+    if pa.types.is_integer(source) and pa.types.is_integer(target):
+        return True
+    if pa.types.is_decimal(target) and Type(source).is_exact_number:
+        return all(have <= room for have, room in zip(digits(source), digits(target), strict=True))
+    families = Type(source).family, Type(target).family
+    return families in {("float32", "float64"), ("bytes", "bytes"), ("timestamp", "timestamp")}
+
+
+def _safe_cast(array: pa.Array, arrow: pa.DataType) -> pa.Array:
+    try:
+        return array.cast(arrow)
+    except pa.ArrowInvalid as error:
+        complaint = "would be rounded" if "lose data" in str(error) else "is out of range"
+        raise ValueError(complaint) from None
+
+
+def _check_length(array: pa.Array, target: Type, length: int) -> None:
+    if target.meaning is Meaning.NUMERIC:
+        for number in map(Decimal, array.drop_null().to_pylist()):
+            _, figures, exponent = number.as_tuple()
+            if (
+                isinstance(exponent, int)
+                and -exponent > length
+                and any(figures[length + exponent :])
+            ):
+                raise ValueError("would be rounded")
+    elif target.is_text:
+        if (pc.max(pc.utf8_length(array)).as_py() or 0) > length:
+            raise ValueError(f"is longer than {length} characters")
+    elif arrays.some(pc.match_substring_regex(render(array), rf"\.\d{{{length + 1}}}")):
+        raise ValueError("would be rounded")
+
+
+def _nested(array: pa.Array, source: Type, target: Type) -> pa.Array:
+    if source.is_list and target.is_list:
+        element, wanted = (Type.of(type.arrow.value_field) for type in (source, target))
+        lists = arrays.relisted(array, lambda values: convert(values, element, wanted))
+        return _safe_cast(lists, target.arrow)
+    if source.family == target.family:
+        return _from_json(to_json(array, source), target)
+    raise ValueError(f"cannot become {target}")
+
+
+def _from_json(text: pa.Array, target: Type) -> pa.Array:
+    """Decode one level of JSON and convert what it holds, so that no number meets a float."""
+    if target.meaning is Meaning.JSON:
+        return text
+    if target.is_list:
+        lists = pa.array(_decoded(text, list[msgspec.Raw], "array"), pa.list_(pa.string()))
+        element = Type.of(target.arrow.value_field)
+        return _safe_cast(arrays.relisted(lists, lambda v: _from_json(v, element)), target.arrow)
+    if target.family != "nested":
+        text = pc.ascii_trim_whitespace(text)
+        text = arrays.nulled(text, pc.equal(text, arrays.scalar("null")))
+        return convert(arrays.patched(text, pc.starts_with(text, '"'), _unquoted), TEXT, target)
+    objects = _decoded(text, dict[str, msgspec.Raw], "object")
+    if pa.types.is_map(target.arrow):
+        return _map(pa.array(objects, pa.map_(pa.string(), pa.string())), target.arrow)
+    known = {field.name for field in target.arrow}
+    for extra in (name for members in objects for name in members or () if name not in known):
+        raise ValueError(f"would lose its member {extra!r}")
+    texts = pa.array(objects, pa.struct([(field.name, pa.string()) for field in target.arrow]))
+    pairs = zip(target.arrow, texts.flatten(), strict=True)
+    children = [_from_json(child, Type.of(field)) for field, child in pairs]
+    return pa.StructArray.from_arrays(children, fields=list(target.arrow), mask=texts.is_null())
+
+
+def _map(texts: pa.Array, arrow: pa.DataType) -> pa.Array:
+    keys = convert(texts.keys, TEXT, Type(arrow.key_type))
+    items = _from_json(texts.items, Type(arrow.item_type))
+    return pa.MapArray.from_arrays(texts.offsets, keys, items, type=arrow, mask=texts.is_null())
+
+
+def _decoded(text: pa.Array, shape: Any, name: str) -> list[Any]:
+    decode = msgspec.json.Decoder(shape | None).decode
+
+    def one_level(value: str | None) -> Any:
+        parts = None if value is None else decode(value)
+        if isinstance(parts, dict):
+            return {key: bytes(part) for key, part in parts.items()}
+        return parts and [bytes(part) for part in parts]
+
+    try:
+        return [one_level(value) for value in text.to_pylist()]
+    except msgspec.DecodeError:
+        raise ValueError(f"is not a JSON {name}") from None
+
+
+def _unquoted(token: str) -> str:
+    return msgspec.json.decode(token, type=str)
+
+
+def wider(old: Type, new: Type) -> Type | None:
+    """A type of the same kind as `old` that has room for `new` too, if there is one.
+
+    >>> from headrace.table.types import INTEGER, decimal
+    >>> print(wider(INTEGER, decimal(2, 1)), wider(INTEGER, TEXT))
+    decimal(38,1) None
+    """
+    if old.is_text:
+        return TEXT
+    if old.is_number and pa.types.is_floating(new.arrow):
+        return types.DOUBLE
+    if old.is_exact_number and new.is_exact_number:
+        if old.meaning or new.meaning:
+            return types.NUMERIC
+        whole, scale = map(max, digits(old.arrow), digits(new.arrow))
+        if pa.types.is_integer(old.arrow) and pa.types.is_integer(new.arrow) and whole < 20:
+            return types.INTEGER
+        return types.roomy_decimal(min(whole, types.MOST_DIGITS - scale), scale)
+    if old.family == new.family or (old.family, new.family) == ("date", "timestamp"):
+        return new.bare if pa.types.is_temporal(new.arrow) else None
+    return types.DOUBLE if old.family == "float32" and new.is_number else None

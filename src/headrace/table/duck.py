@@ -1,0 +1,83 @@
+"""DuckDB, locked down, and the way that its types leave it unchanged."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from headrace.table import types
+from headrace.table.foreign import adopted_schema
+from headrace.table.types import Type
+
+MEMORY_LIMIT = "200MB"
+OFFLINE: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "python_enable_replacements": False,
+}
+
+_TEXT_WITH_MEANING = {"JSON": types.JSON, "UUID": types.UUID, "INTERVAL": types.INTERVAL}
+_LONG_INTEGERS = {"hugeint", "uhugeint", "bignum"}
+# Arrow would get these without their offset, as raw bits, or in a layout that few formats hold.
+_ONLY_AS_TEXT = {"time with time zone", "bit", "union", "variant", "geometry", "bignum", "uhugeint"}
+
+
+def sandbox() -> duckdb.DuckDBPyConnection:
+    """A new connection that can reach no file, no network and no extension."""
+    return _sandbox(os.getpid()).cursor()
+
+
+@cache
+def _sandbox(process: int) -> duckdb.DuckDBPyConnection:
+    # One thread: a batch is too small to split, and rows must keep their order.
+    connection = duckdb.connect(config={**OFFLINE, "enable_external_access": False, "threads": 1})
+    connection.execute(
+        "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL ieee_floating_point_ops = false;"
+        "SET GLOBAL lock_configuration = true"
+    )
+    return connection
+
+
+@contextmanager
+def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
+    """A private database for work on all rows. What does not fit in memory goes to disk."""
+    with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+        config = {**OFFLINE, "memory_limit": MEMORY_LIMIT, "temp_directory": folder}
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET enable_external_access = false")
+            yield connection
+
+
+def exported(sql: str, type: Any, field: pa.Field) -> tuple[str, Type]:
+    """The SQL that gets a value out of DuckDB whole, and its type then.
+
+    `type` is DuckDB's, and `field` is what Arrow would get if left alone.
+    """
+    if str(type) in _TEXT_WITH_MEANING:
+        return f"CAST({sql} AS VARCHAR)", _TEXT_WITH_MEANING[str(type)]
+    if type.id in _LONG_INTEGERS:
+        return f"CAST({sql} AS VARCHAR)", types.NUMERIC
+    if type.id == "enum" or _holds_odd_type(type):
+        return f"CAST({sql} AS VARCHAR)", types.TEXT
+    found = Type.of(adopted_schema(pa.schema([field]))[0])
+    if found.family == "timestamptz":
+        found = replace(found, arrow=pa.timestamp(found.arrow.unit, "UTC"))
+    return sql, found
+
+
+def _holds_odd_type(type: Any) -> bool:
+    if type.id in ("struct", "list", "array", "map"):
+        return any(_holds_odd_type(child) for _, child in type.children if hasattr(child, "id"))
+    return type.id in _ONLY_AS_TEXT
+
+
+def complaint(error: Exception) -> str:
+    """DuckDB's message without its prefix and its echo of our SQL."""
+    return str(error).split("\n")[0].split("Error: ", 1)[-1]

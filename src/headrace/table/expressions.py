@@ -1,0 +1,185 @@
+"""Evaluates a SQL expression over batches. Only the columns that it names go through DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from headrace.flow.errors import DataError, UsageError
+from headrace.flow.names import UnknownNameError, find, quoted, require
+from headrace.table import types
+from headrace.table.arrays import first_failure
+from headrace.table.batch import Batch, shown
+from headrace.table.duck import complaint, exported, sandbox
+from headrace.table.foreign import adopted
+from headrace.table.inference import DependsOnTypes
+from headrace.table.syntax import Node, parse_expression, rewritten, walk
+from headrace.table.types import Meaning, Type
+
+_CLOCKS = {
+    **dict.fromkeys(
+        ["now", "current_timestamp", "get_current_timestamp", "transaction_timestamp"],
+        "TIMESTAMPTZ",
+    ),
+    **dict.fromkeys(["today", "current_date"], "DATE"),
+    **dict.fromkeys(["localtimestamp", "current_localtimestamp"], "TIMESTAMP"),
+    **dict.fromkeys(["localtime", "current_localtime"], "TIME"),
+    **dict.fromkeys(["current_time", "get_current_time"], "TIMETZ"),
+}
+
+# These get a column as the source spelled it, so that `trim(zip)` also works on a day when every
+# zip code looks like a number.
+_JOIN_TEXT = {"||", "concat", "concat_ws"}
+_TAKE_TEXT = {
+    *("lower", "upper", "lcase", "ucase", "trim", "ltrim", "rtrim", "length", "len", "strlen"),
+    *("replace", "left", "right", "lpad", "rpad", "substr", "substring", "split_part", "md5"),
+    *("starts_with", "ends_with", "contains", "strpos", "strptime", "try_strptime", "sha256"),
+    *("regexp_matches", "regexp_full_match", "regexp_replace", "regexp_extract", "string_split"),
+    *("~~", "!~~", "~~*", "!~~*"),
+}
+
+
+class _MismatchError(UsageError, DependsOnTypes):
+    pass
+
+
+class _EvaluationError(DataError, DependsOnTypes):
+    pass
+
+
+class Expression:
+    """One SQL expression. Its syntax and its functions are checked when it is made."""
+
+    def __init__(self, sql: str) -> None:
+        if not isinstance(sql, str) or not sql.strip():
+            raise UsageError(f"expected a SQL expression, got {sql!r}")
+        self.sql = sql
+        self._tree = parse_expression(sql)
+        self.parameters = {n["identifier"] for n in walk(self._tree) if n["class"] == "PARAMETER"}
+
+    def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The value of each `$name`."""
+        return {name: given[require(name, given, "input")] for name in self.parameters}
+
+    def only_column(self, schema: pa.Schema) -> str | None:
+        """The column that the expression is, if it is nothing more."""
+        path = self._tree.get("column_names", [])
+        return find(path[0], schema.names) if len(path) == 1 else None
+
+    def bind(self, schema: pa.Schema, values: Mapping[str, Any], now: datetime) -> Bound:
+        known = types.types_of(schema)
+        inputs: dict[tuple[str, bool], str] = {}
+
+        def change(node: Node, parent: Node | None) -> str | None:
+            name, *members = node.get("column_names", [None])
+            if name is not None and (column := find(name, known)) is not None:
+                spelled = _wants_text(node, parent) and _came_as_text(known[column])
+                # Generated names, since DuckDB would confuse the columns "ID" and "id".
+                alias = inputs.setdefault((column, spelled), f"_{len(inputs)}")
+                sql = alias if spelled else _as_own_type(alias, column, known[column])
+                return ".".join([f"({sql})", *map(quoted, members)])
+            clock = _CLOCKS.get((name or node.get("function_name", "")).lower())
+            if clock:
+                return f"CAST(TIMESTAMPTZ '{now.isoformat()}' AS {clock})"
+            if name is not None:
+                raise UnknownNameError("column", name, known)
+            return None
+
+        sql = rewritten(self._tree, change)
+        return _typed(Bound(self.sql, sql, inputs, dict(values), types.NULL), schema)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """An expression that knows its columns and the type of its result."""
+
+    text: str
+    sql: str
+    inputs: Mapping[tuple[str, bool], str]
+    values: Mapping[str, Any]
+    type: Type
+
+    def evaluate(self, batch: Batch) -> pa.Array:
+        rows = self.arguments(batch)
+        try:
+            return self._over(rows)
+        except duckdb.Error as error:
+            failure = error
+        index = first_failure(len(rows), lambda *part: self._over(rows.slice(*part)), duckdb.Error)
+        row = rows.slice(index, 1)
+        try:
+            self._over(row)
+        except duckdb.Error as error:
+            failure = error
+        given = ", ".join(
+            f"{column} is {shown(row[alias].combine_chunks())!r}"
+            for (column, _), alias in self.inputs.items()
+        )
+        reason = f"{self.text!r} fails{given and ' where '}{given}: {complaint(failure)}"
+        raise _EvaluationError(reason, batch.origin.place(index))
+
+    def arguments(self, batch: Batch) -> pa.Table:
+        columns = {
+            alias: batch.text(column) if spelled else batch.data.column(column)
+            for (column, spelled), alias in self.inputs.items()
+        }
+        columns = columns or {"_": pa.nulls(len(batch))}
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+    def _over(self, rows: pa.Table) -> pa.Array:
+        return adopted(self.result(rows)[1].column(0).combine_chunks(), self.type.arrow)
+
+    def result(self, rows: pa.Table) -> tuple[Any, pa.Table]:
+        with sandbox() as connection:
+            connection.register("batch", rows)
+            query = connection.sql(f"SELECT {self.sql} FROM batch", params=self.values or None)
+            return query.types[0], query.to_arrow_table()
+
+
+def _typed(bound: Bound, schema: pa.Schema) -> Bound:
+    try:
+        own_type, result = bound.result(bound.arguments(Batch.empty(schema)))
+    except duckdb.Error as error:
+        known = types.types_of(schema)
+        columns = ", ".join(f"{column} is {known[column]}" for column, _ in bound.inputs)
+        raise _MismatchError(f"in {bound.text!r}: {complaint(error)} ({columns})") from None
+    if own_type.id == "hugeint":
+        return replace(bound, type=types.decimal(types.MOST_DIGITS, 0))
+    sql, type = exported(bound.sql, own_type, result.schema[0])
+    return replace(bound, sql=sql, type=type)
+
+
+def _wants_text(node: Node, parent: Node | None) -> bool:
+    function = (parent or {}).get("function_name", "").lower()
+    if function in _TAKE_TEXT and parent:
+        return parent["arguments"][0]["expression"] is node
+    return function in _JOIN_TEXT
+
+
+def _came_as_text(type: Type) -> bool:
+    return type.inferred or type.meaning is not None
+
+
+def _as_own_type(alias: str, column: str, type: Type) -> str:
+    if type.family == "null":
+        return "NULL"
+    if type.family == "decimal":
+        # At their own width DuckDB's products overflow at 18 digits.
+        return f"CAST({alias} AS DECIMAL({types.MOST_DIGITS}, {type.arrow.scale}))"
+    if type.meaning is Meaning.NUMERIC:
+        raise _MismatchError(
+            f"column {column!r} holds NaN, infinity or more than {types.MOST_DIGITS} digits, so "
+            "an expression cannot compute with it. Cast it first, to double or to text"
+        )
+    if type.meaning is Meaning.INTERVAL:
+        return f"CAST(replace({alias}, '+', '') AS INTERVAL)"
+    if type.meaning and type.meaning is not Meaning.UUID:
+        # Postgres writes BC at the end, and DuckDB wants it after the day.
+        dated = rf"regexp_replace({alias}, '^(\d+-\d\d-\d\d)(.*) BC$', '\1 (BC)\2')"
+        return f"CAST({alias if type.meaning is Meaning.JSON else dated} AS {type.meaning})"
+    return alias

@@ -1,0 +1,78 @@
+"""Keeping on disk what can be read only once, or must be read to its end first."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.flow.context import Context
+from headrace.table.batch import Batch
+from headrace.table.plan import Batches, Scan, Table
+from headrace.table.threads import prefetched
+
+
+class Spool:
+    """A list of values in a temporary file without a name, which not even a kill leaves behind."""
+
+    def __init__(self, values: Iterable[Any] = ()) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
+        weakref.finalize(self, self._file.close)
+        self._ends: list[int] = []
+        for value in values:
+            self.append(value)
+
+    def append(self, value: Any) -> None:
+        pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+        self._file.flush()
+        self._ends.append(self._file.tell())
+
+    def __iter__(self) -> Iterator[Any]:
+        start = 0
+        for end in self._ends:
+            yield pickle.loads(os.pread(self._file.fileno(), end - start, start))
+            start = end
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spool, (list(self),)
+
+
+@dataclass(frozen=True)
+class Spooled(Table):
+    """A table whose work is done. Its rows still know their lines and their spelling."""
+
+    final_schema: pa.Schema
+    spool: Spool
+
+    @staticmethod
+    def of(scan: Scan) -> Spooled:
+        with closing(prefetched(scan.batches(), scan.interrupt)) as batches:
+            return Spooled(scan.schema, Spool(map(packed, batches)))
+
+    @contextmanager
+    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        yield Scan(self.final_schema, self._read)
+
+    def _read(self, partition: None) -> Batches:
+        for values in self.spool:
+            yield unpacked(values, self.final_schema)
+
+    def __repr__(self) -> str:
+        return f"<Table of {', '.join(self.final_schema.names)}>"
+
+
+def packed(batch: Batch) -> tuple[Any, ...]:
+    # In Arrow's own form, since pickling a slice would take all that it was cut from.
+    return batch.data.serialize(), batch.origin, batch.spellings
+
+
+def unpacked(values: tuple[Any, ...], schema: pa.Schema) -> Batch:
+    data, origin, spellings = values
+    return Batch(pa.ipc.read_record_batch(data, schema), origin, spellings)

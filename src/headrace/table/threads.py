@@ -1,0 +1,81 @@
+"""Bounded hand-overs between threads, so that reading, transforming and writing overlap."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from queue import Empty, Queue
+from typing import Any, TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+# Each worker holds a block in memory, and few sinks keep up with more than four.
+WORKERS = min(os.cpu_count() or 1, 4)
+_AHEAD = 2
+
+
+def prefetched(
+    items: Generator[A, None, None], interrupt: Callable[[], object] = lambda: None
+) -> Generator[A, None, None]:
+    """Run a generator in a thread of its own, a little ahead of its consumer.
+
+    `interrupt` wakes the generator if the consumer leaves while it waits for a slow source.
+    """
+    queue: Queue[tuple[bool, Any]] = Queue(_AHEAD)
+    stop = threading.Event()
+
+    def produce() -> None:
+        try:
+            with closing(items):
+                for item in items:
+                    queue.put((True, item))
+                    if stop.is_set():
+                        return
+            queue.put((False, None))
+        except BaseException as error:
+            queue.put((False, error))
+
+    thread = threading.Thread(target=produce, name="headrace-prefetch", daemon=True)
+    thread.start()
+    try:
+        while (next_up := queue.get())[0]:
+            yield next_up[1]
+        if next_up[1] is not None:
+            raise next_up[1]
+    finally:
+        stop.set()
+        while thread.is_alive():
+            with suppress(Empty):
+                queue.get_nowait()
+            thread.join(0.05)
+            if thread.is_alive():
+                interrupt()
+
+
+def mapped(
+    function: Callable[[A], B], items: Iterable[A], workers: int = WORKERS
+) -> Generator[B, None, None]:
+    """Like `map`, on several threads. Results, and failures too, come in the order of `items`."""
+    pending: deque[Future[B]] = deque()
+    pool = ThreadPoolExecutor(workers, "headrace-map")
+    source = iter(items)
+    try:
+        while True:
+            try:
+                item = next(source)
+            except StopIteration:
+                break
+            except Exception as error:
+                pending.append(Future())
+                pending[-1].set_exception(error)
+                break
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

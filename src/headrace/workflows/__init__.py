@@ -1,0 +1,1 @@
+"""Workflow files: steps saved under a name, with inputs."""

@@ -1,0 +1,86 @@
+"""Turns an entry of `steps` into a step, by the signature of the function that makes it."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints
+
+from headrace.connectors.location import Location
+from headrace.connectors.options import as_declared
+from headrace.flow.hints import PLACE, SQL
+from headrace.flow.names import UnknownNameError, listed
+from headrace.flow.step import Step
+from headrace.workflows.document import Node
+from headrace.workflows.inputs import Inputs
+from headrace.workflows.registry import STEPS, StepMaker
+
+_SETTINGS = ["name"]
+
+
+@dataclass(frozen=True)
+class Binder:
+    inputs: Inputs
+    folder: Path
+
+    def step(self, entry: Node) -> Step[Any, Any]:
+        entries = entry.mapping("a step, such as `read: orders.csv`,")
+        codes = [key for key in entries if key not in _SETTINGS]
+        with entry.blamed():
+            if codes and codes[0] not in STEPS:
+                raise UnknownNameError("step", codes[0], STEPS)
+            if len(codes) != 1:
+                found = f"this one has {listed(codes)}" if codes else "this one has none"
+                raise entry.error(f"an entry is one step, with its options inside it; {found}")
+            step = self._made(STEPS[codes[0]], entries[codes[0]])
+            return step.named(entries["name"].text("name")) if "name" in entries else step
+
+    def _made(self, maker: StepMaker, node: Node) -> Step[Any, Any]:
+        parameters = list(inspect.signature(maker).parameters.values())
+        hints = get_type_hints(maker, include_extras=True)
+        first, rest = parameters[0], next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        # A bare value is the first option. So is a mapping, where that option is one.
+        takes_mapping = any(get_origin(part) is Mapping for part in _parts(hints[first.name]))
+        if takes_mapping:
+            node.mapping(f"the value of {maker.__name__}")
+        nodes = (
+            node.value if isinstance(node.value, dict) and not takes_mapping else {first.name: node}
+        )
+        if first.name not in nodes:
+            raise node.error(
+                f"{maker.__name__} needs the option {first.name!r}, and has {listed(nodes)}"
+            )
+        options = {}
+        for name, value in nodes.items():
+            if rest is None and name not in (p.name for p in parameters):
+                raise UnknownNameError("option", name, [p.name for p in parameters], maker.__name__)
+            is_named = name in hints and name not in ("return", rest and rest.name)
+            with value.blamed():
+                options[name] = self._value(
+                    name, value, hints[name if is_named or not rest else rest.name]
+                )
+        leading = options.pop(first.name)
+        if first.kind is first.VAR_POSITIONAL:
+            return maker(*as_declared(first.name, leading, tuple[str, ...]), **options)
+        return maker(leading, **options)
+
+    def _value(self, name: str, node: Node, hint: Any) -> Any:
+        parts = list(_parts(hint))
+        if PLACE in parts:
+            location = Location.of(self.inputs.expanded(node))
+            return location if self.inputs.starts_with_given(node) else location.within(self.folder)
+        if hint is object:
+            if isinstance(node.value, list):
+                return [self.inputs.value_of(item) for item in node.value]
+            return self.inputs.value_of(node)
+        if isinstance(node.value, list):
+            return [self._value(name, item, hint) for item in node.value]
+        if isinstance(node.value, dict):
+            return {key: self._value(name, item, hint) for key, item in node.value.items()}
+        return self.inputs.expanded(node, is_sql=SQL in parts)
+
+
+def _parts(hint: Any) -> Iterator[Any]:
+    yield hint
+    for argument in get_args(hint):
+        yield from _parts(argument)

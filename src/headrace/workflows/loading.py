@@ -1,0 +1,51 @@
+"""Checks a workflow file and builds it into ordinary steps."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from headrace.flow.errors import UsageError
+from headrace.flow.names import UnknownNameError
+from headrace.flow.secrets import masked
+from headrace.flow.step import Chain, Step
+from headrace.table.plan import Table
+from headrace.workflows.binding import Binder
+from headrace.workflows.document import WorkflowError, read_document
+from headrace.workflows.inputs import Inputs
+from headrace.workflows.workflow import Workflow
+
+_KEYS = ["name", "description", "inputs", "steps"]
+
+
+def load_workflow(path: Path, given: Mapping[str, str] | None = None) -> Workflow:
+    """Check a workflow file and build it, with the inputs that its caller gives."""
+    root = read_document(path)
+    entries = root.mapping("a workflow")
+    for key in (key for key in entries if key not in _KEYS):
+        raise entries[key].error(str(UnknownNameError("key", key, _KEYS)))
+    steps = entries.get("steps", root)
+    if not isinstance(steps.value, list) or not steps.value:
+        raise steps.error("a workflow needs `steps`, as a list")
+    inputs, built = Inputs(), []
+    try:
+        declared = entries["inputs"].mapping("inputs") if "inputs" in entries else {}
+        inputs.settle(declared, given or {})
+        for entry in steps.value:
+            built.append(Binder(inputs, path.absolute().parent).step(entry))
+            with entry.blamed():
+                built[-1].check_inputs(inputs.values)
+                _check_order(built)
+    except UsageError as error:
+        raise WorkflowError(masked(str(error), inputs.secrets)) from None
+    name = entries["name"].text("name") if "name" in entries else path.stem
+    return Workflow(name, Chain(*built), inputs.values, inputs.secrets)
+
+
+def _check_order(steps: Sequence[Step[Any, Any]]) -> None:
+    """Refuse a last step that cannot take what the one before it gives."""
+    gives_table = len(steps) > 1 and steps[-2].gives is Table
+    if steps[-1].takes is Table and not gives_table:
+        raise UsageError(f"{steps[-1].name} needs a table. Put read before it")
+    if steps[-1].takes is NoneType and gives_table:
+        raise UsageError(f"{steps[-1].name} would drop the table before it. Put write between them")

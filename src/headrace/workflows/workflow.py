@@ -1,0 +1,33 @@
+"""A step under a name, ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from headrace.flow.context import Context
+from headrace.flow.interpreter import interpret
+from headrace.flow.middleware import Middleware
+from headrace.flow.state import RunState
+from headrace.flow.step import Step
+
+
+@dataclass(frozen=True)
+class Workflow:
+    """A step under a name, with the values of its inputs."""
+
+    name: str
+    step: Step[None, Any]
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def run(self, middleware: Sequence[Middleware] = ()) -> Any:
+        self.step.check_inputs(self.inputs)
+        context = Context(
+            inputs=self.inputs,
+            run=RunState(self.name),
+            middleware=middleware,
+            secrets=dict(self.secrets),
+        )
+        return interpret(self.step, None, context)

@@ -1,0 +1,107 @@
+"""Throwaway servers on free loopback ports, for the tests and the benchmark."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+_INSTALLED = [
+    "usr/lib/postgresql/*/bin",
+    "usr/pgsql-*/bin",
+    "opt/homebrew/opt/postgresql*/bin",
+    "usr/local/opt/postgresql*/bin",
+]
+# Not in a home folder, which the unprivileged user that runs the server for root cannot enter.
+_CONDA_PREFIX = Path(tempfile.gettempdir()) / f"headrace-postgres-{os.getuid()}"
+
+
+def postgres_programs():
+    """The folder of Postgres's programs. They are installed if they are missing."""
+    if not _find_postgres():
+        for command in _installation():
+            subprocess.run(
+                command, check=True, env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
+            )
+    return _find_postgres()
+
+
+def _find_postgres():
+    on_path = [Path(found).resolve().parent for found in [shutil.which("initdb")] if found]
+    elsewhere = [found for pattern in _INSTALLED for found in sorted(Path("/").glob(pattern))]
+    folders = [*on_path, *reversed(elsewhere), _CONDA_PREFIX / "bin"]
+    return next((folder for folder in folders if (folder / "postgres").exists()), None)
+
+
+def _installation():
+    apt = [["apt-get", "update", "-q"], ["apt-get", "install", "-qy", "postgresql"]]
+    if shutil.which("apt-get") and os.geteuid() == 0:
+        return apt
+    if shutil.which("micromamba"):
+        return [
+            ["micromamba", "create", "-qy", "-p", _CONDA_PREFIX, "-c", "conda-forge", "postgresql"]
+        ]
+    if shutil.which("brew"):
+        return [["brew", "install", "postgresql@17"]]
+    if shutil.which("apt-get"):
+        return [["sudo", *command] for command in apt]
+    raise RuntimeError("Install PostgreSQL, or one of apt, micromamba and brew")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def postgres(**settings):
+    """Start a server, and yield its URL without a database."""
+    programs, port = postgres_programs(), free_port()
+    # Postgres refuses to run as root.
+    nobody = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+    user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []} if nobody else {}
+    with tempfile.TemporaryDirectory(prefix="headrace-pg-") as folder:
+        if nobody:
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+        data, log = Path(folder) / "data", Path(folder) / "log"
+        initdb = [programs / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8"]
+        subprocess.run(
+            [*initdb, "--no-locale", "--no-sync"],
+            check=True,
+            capture_output=True,
+            cwd=folder,
+            **user,
+        )
+        # Every other role needs its password, so that tests can give one.
+        (data / "pg_hba.conf").write_text(
+            "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+        )
+        settings |= {"port": port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
+        command = [programs / "postgres", "-D", data, *(f"--{k}={v}" for k, v in settings.items())]
+        with (
+            log.open("w") as output,
+            subprocess.Popen(command, stderr=output, cwd=folder, **user) as server,
+        ):
+            try:
+                url = f"postgresql://postgres@127.0.0.1:{port}"
+                _await_postgres(url, server, log)
+                yield url
+            finally:
+                server.send_signal(signal.SIGQUIT)
+
+
+def _await_postgres(url, server, log):
+    deadline = time.monotonic() + 60
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            return psycopg.connect(f"{url}/postgres").close()
+        except psycopg.OperationalError:
+            time.sleep(0.05)
+    raise RuntimeError(f"Postgres did not start:\n{log.read_text()}")
