@@ -98,9 +98,11 @@ def test_five_kinds_of_nothing_stay_apart(target, keyed):
 
 RICH = """CREATE TYPE mood AS ENUM ('sad', 'a "b"');
     CREATE TABLE t (id int, ids uuid[], moods mood[], grid int[], doc jsonb, span interval,
-                    ip inet, cost money, bits bit(3), period daterange, blob bytea, at timetz, m mood)"""
+                    ip inet, cost money, bits bit(3), period daterange,
+                    blob bytea, at timetz, m mood)"""
 RICH_ROWS = """INSERT INTO t VALUES
-    (1, '{a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11,NULL}', ARRAY['sad', 'a "b"']::mood[], '{{1,2},{3,4}}',
+    (1, '{a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11,NULL}', ARRAY['sad', 'a "b"']::mood[],
+     '{{1,2},{3,4}}',
      '{"a": [1.10, null]}', '1 mon -2 days +03:00:00.5', '10.0.0.1', 12.34, '101',
      '[2024-01-01,2024-02-01)', '\\x00ff', '10:00+05:30', 'sad'),
     (2, '{}', NULL, '[0:1]={5,6}', 'null', '-1 year', NULL, NULL, NULL, 'empty', '', NULL, NULL),
@@ -166,10 +168,10 @@ def test_the_time_zone_of_the_machine_changes_nothing(target, cli, tmp_path):
 
 def test_a_zone_is_neither_dropped_nor_guessed(database):
     database.sql("CREATE TABLE t (zoned timestamptz, local timestamp)")
-    with pytest.raises(hr.StepError, match="column 'zoned'.* has no time zone"):
+    with pytest.raises(hr.StepError, match=r"column 'zoned'.* has no time zone"):
         database.load("zoned\n2024-01-01 10:00:00\n")
     if database.kind != "sqlite":  # which keeps the zone
-        with pytest.raises(hr.StepError, match="column 'local'.* would lose its time zone"):
+        with pytest.raises(hr.StepError, match=r"column 'local'.* would lose its time zone"):
             database.load("local\n2024-01-01 10:00:00+02\n")
 
 

@@ -1,44 +1,43 @@
 """The `headrace` command: a thin front that builds ordinary steps and runs them."""
 
-import argparse
 import gc
 import signal
 import sys
 import traceback
 from typing import NoReturn
 
+from headrace.cli.output import say, say_on_stderr, secrets
+from headrace.cli.parser import parser
 from headrace.flow.errors import Cancelled, StepError, UsageError, explain
 from headrace.flow.secrets import masked, passwords_in
-
-LOG_LEVELS = ["debug", "info", "warning", "error"]
 
 _FAILED, _BAD_USAGE, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
 
 
 def main() -> NoReturn:
-    # Imports make many objects and no garbage; collecting less often saves a tenth of the start.
+    # Imports and teardown pass many objects that are no garbage. Sparing the collector those
+    # takes a fifth off a small run.
     gc.set_threshold(100_000)
-    from headrace.cli.app import app
-    from headrace.cli.output import say, say_on_stderr, secrets
+    code = _exit_code()
+    gc.freeze()
+    sys.exit(code)
 
-    # Taken out first, so that these two may stand anywhere on the line.
-    common = argparse.ArgumentParser("headrace", add_help=False, allow_abbrev=False)
-    common.add_argument("--debug", action="store_true")
-    common.add_argument("--log-level", type=str.lower, choices=LOG_LEVELS, default="info")
-    settings, arguments = common.parse_known_args()
-    say_on_stderr(settings.log_level)
-    for argument in arguments:
+
+def _exit_code() -> int:
+    for argument in sys.argv[1:]:
         secrets.update(passwords_in(argument))
+    given = vars(parser().parse_args())
+    command, debug = given.pop("command"), given.pop("debug", False)
+    say_on_stderr(given.pop("log_level", "info"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="headrace")
+        return command(**given) or 0
     except (KeyboardInterrupt, Cancelled):
-        sys.exit(_INTERRUPTED)
+        return _INTERRUPTED
     except Exception as error:
         if isinstance(error.__cause__ if isinstance(error, StepError) else error, BrokenPipeError):
             sys.stdout = None  # or Python would try to flush it once more
-            sys.exit(_BROKEN_PIPE)
-        message = "".join(traceback.format_exception(error)) if settings.debug else explain(error)
+            return _BROKEN_PIPE
+        message = "".join(traceback.format_exception(error)) if debug else explain(error)
         say.error("error: %s", masked(message, secrets))
-        sys.exit(_BAD_USAGE if isinstance(error, UsageError) else _FAILED)
-    sys.exit()
+        return _BAD_USAGE if isinstance(error, UsageError) else _FAILED

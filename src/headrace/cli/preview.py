@@ -1,13 +1,11 @@
 """`headrace preview`."""
 
 import shutil
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from headrace.cli.arguments import Json, Query, ReadOptions, Source, TableName, pairs
+from headrace.cli.arguments import pairs
 from headrace.cli.output import aligned
-from headrace.cli.startup import without_pandas
+from headrace.cli.startup import start_light
 
 if TYPE_CHECKING:
     from headrace.connectors.preview import Preview
@@ -16,15 +14,10 @@ _WIDEST_CELL = 36
 
 
 def preview(
-    source: Source,
-    table: TableName = None,
-    query: Query = None,
-    read: ReadOptions = None,
-    rows: Annotated[int, Option(min=0, help="How many rows to show.")] = 10,
-    json: Json = False,
+    *, source: str, table: str | None, query: str | None, read: list[str], rows: int, json: bool
 ) -> None:
     """Show a source's first rows, their types, and how it was understood."""
-    without_pandas()
+    start_light()
     from headrace.connectors.preview import preview_of
 
     found = preview_of(source, rows, **pairs("--read", read, table=table, query=query))

@@ -1,22 +1,12 @@
 """`headrace runs`."""
 
-from typing import Annotated
-
-from typer import Argument, Option, Typer
-
-from headrace.cli.arguments import Json
 from headrace.cli.output import aligned, harmless, print_json, say
 from headrace.flow.state import RunState, StepState
 from headrace.runs.history import as_json
 from headrace.runs.store import open_store
 
-app = Typer(help="Look at the history of runs.", no_args_is_help=True, rich_markup_mode=None)
 
-
-@app.command("list")
-def list_runs(
-    limit: Annotated[int, Option(min=1, help="How many runs to show.")] = 50, json: Json = False
-) -> None:
+def list_runs(limit: int, json: bool) -> None:
     """List runs, newest first."""
     with open_store() as store:
         runs = store.newest(limit)
@@ -32,10 +22,7 @@ def list_runs(
         say.info("No runs yet. `headrace copy` and `headrace run` record theirs.")
 
 
-@app.command()
-def show(
-    id: Annotated[str, Argument(help="A run's id, or the start of it.")], json: Json = False
-) -> None:
+def show(id: str, json: bool) -> None:
     """Show a run and its steps."""
     with open_store() as store:
         run = store.find(id)

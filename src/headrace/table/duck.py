@@ -15,7 +15,7 @@ from headrace.table import types
 from headrace.table.foreign import adopted_schema
 from headrace.table.types import Type
 
-MEMORY_LIMIT = "200MB"
+_SCRATCH_MEMORY = "200MB"
 OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -49,9 +49,11 @@ def _sandbox(process: int) -> duckdb.DuckDBPyConnection:
 def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database for work on all rows. What does not fit in memory goes to disk."""
     with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-        config = {**OFFLINE, "memory_limit": MEMORY_LIMIT, "temp_directory": folder}
+        config = {**OFFLINE, "memory_limit": _SCRATCH_MEMORY, "temp_directory": folder}
         with duckdb.connect(config=config) as connection:
-            connection.execute("SET enable_external_access = false")
+            connection.execute(
+                "SET enable_progress_bar = false; SET enable_external_access = false"
+            )
             yield connection
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.table import arrays, parse, types
 from headrace.table.arrays import every, matches, some
+from headrace.table.render import check_years
 from headrace.table.types import Type
 
 _INTEGER = r"0|-?[1-9]\d*"
@@ -50,6 +53,11 @@ class Numbers:
     exact: bool = False
     """The source says that they are decimals."""
 
+    @staticmethod
+    def of_integers(integers: pa.Array) -> Numbers:
+        largest = max(map(abs, pc.min_max(integers).as_py().values()))
+        return Numbers(len(str(largest)), beyond_double=largest > 2**53)
+
     def __or__(self, other: Numbers) -> Numbers:
         return Numbers(*map(max, vars(self).values(), vars(other).values()))
 
@@ -69,8 +77,8 @@ class Numbers:
 @dataclass(frozen=True)
 class Evidence:
     """
-    >>> first, later = examine(pa.array(["1", "2"])), examine(pa.array(["3.70"]))
-    >>> print(first.type, (first | later).type, (first | examine(pa.array(["007"]))).type)
+    >>> first, later, code = (examine(pa.array([text])).evidence for text in ("1", "3.70", "007"))
+    >>> print(first.type, (first | later).type, (first | code).type)
     int64 decimal(15,2) text
     """
 
@@ -112,39 +120,66 @@ class Evidence:
 TEXT = Evidence.of(types.TEXT)
 
 
-def examine(text: pa.Array) -> Evidence:
+class Examined(NamedTuple):
+    evidence: Evidence
+    parsed: pa.Array | None = None
+    """The values, if examining them meant parsing them."""
+
+
+def examine(text: pa.Array) -> Examined:
     """The evidence in a column of text: the narrowest type that loses nothing."""
-    values = parse.without_blanks(text).drop_null()
-    blanks = len(values) + text.null_count < len(text)
-    if not len(values):
-        return Evidence(blanks=blanks)
-    first = values[0].as_py()
+    values = parse.without_blanks(text)
+    if values.null_count == len(values):
+        return Examined(Evidence(blanks=text.null_count < len(text)))
+    first = _first(values)
+    if re.fullmatch(_INTEGER, first) and (integers := _integers(values)) is not None:
+        return Examined(Evidence(numbers=Numbers.of_integers(integers)), integers)
     if re.fullmatch(_NUMBER, first):
-        numbers = examine_numbers(values)
-        return Evidence(numbers=numbers) if numbers else TEXT
+        numbers = examine_numbers(values.drop_null())
+        return Examined(Evidence(numbers=numbers) if numbers else TEXT)
     if re.fullmatch(_BOOLEAN, first):
-        return Evidence.of(types.BOOLEAN) if every(matches(values.unique(), _BOOLEAN)) else TEXT
+        spelled = values.unique()
+        if not every(matches(spelled, _BOOLEAN)):
+            return Examined(TEXT)
+        truths = parse.parse(spelled, types.BOOLEAN)
+        return Examined(Evidence.of(types.BOOLEAN), truths.take(pc.index_in(values, spelled)))
     return examine_dates(values)
 
 
-def examine_dates(values: pa.Array) -> Evidence:
-    """The evidence in text that is not null, and that may be ISO dates or times."""
-    first = values[0].as_py()
-    for pattern, type in _TEMPORAL.items():
-        if re.fullmatch(pattern, first) and every(matches(values, pattern)):
-            try:
-                parse_examined(values, type)
-            except ValueError:
-                break
-            return Evidence.of(type)
-    return TEXT
+def examine_dates(values: pa.Array) -> Examined:
+    """The evidence in text that may be ISO dates or times."""
+    first = _first(values)
+    for type in (type for pattern, type in _TEMPORAL.items() if re.fullmatch(pattern, first)):
+        shortest = pc.min(pc.binary_length(values)).as_py()
+        with suppress(ValueError):
+            if type == types.TIME and every(matches(values, _CLOCK + _SECONDS)):
+                return Examined(Evidence.of(type), parse.parse(values, type))
+            # Arrow's cast is strict about the form, except that it takes a day for its midnight.
+            if type == types.DATE or (type != types.TIME and shortest >= len("2024-01-01 00:00")):
+                return Examined(Evidence.of(type), check_years(values.cast(type.arrow)))
+    return Examined(TEXT)
+
+
+def _first(values: pa.Array) -> str:
+    return str((values if values[0].is_valid else values.drop_null())[0].as_py())
+
+
+def _integers(values: pa.Array) -> pa.Array | None:
+    """None unless all are plain 64-bit integers. Arrow's cast also takes 007, -0 and 0x10."""
+    zeros = values.filter(pc.starts_with(values, "0"))
+    if len(arrays.text_bytes(zeros)) > len(zeros) or some(pc.starts_with(values, "-0")):
+        return None
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
 
 
 def examine_numbers(values: pa.Array) -> Numbers | None:
     """Sum up text that is not null. None if it is not all numbers, written as numbers are."""
     if not arrays.contains_any(values, b".eEnN") and every(matches(values, _INTEGER)):
         numbers = _digits(values)
-        numbers = replace(numbers, beyond_int64=numbers.whole > 18 and not _fit_int64(values))
+        numbers = replace(numbers, beyond_int64=_integers(values) is None)
     elif every(fixed := matches(values, _FIXED)):
         # Only a float has a negative zero.
         numbers = replace(_digits(values), floats=some(pc.equal(values, arrays.scalar("-0"))))
@@ -193,11 +228,3 @@ def _digits(values: pa.Array) -> Numbers:
 
 def _most(counts: pa.Array) -> int:
     return int(pc.max(counts).as_py() or 0)
-
-
-def _fit_int64(values: pa.Array) -> bool:
-    try:
-        values.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return False
-    return True

@@ -39,6 +39,8 @@ class Cells:
 
     values: pa.Array
     evidence: Evidence
+    parsed: pa.Array | None = None
+    """The values as the type of their own evidence, if they have been parsed already."""
     as_json: Callable[[], pa.Array] | None = None
     """The values as JSON, in case other blocks hold values of other kinds."""
 
@@ -49,6 +51,8 @@ class Cells:
     def as_type(self, type: Type) -> pa.Array:
         if self.as_json and type.meaning is types.Meaning.JSON and not self.evidence.declared:
             return self.as_json()
+        if self.parsed is not None and self.parsed.type == type.arrow:
+            return self.parsed
         if self.values.type == type.arrow and (self.evidence.declared or type.is_text):
             return self.values
         if self.values.type != pa.string() or self.evidence.declared:

@@ -63,17 +63,19 @@ def _cells(values: Sequence[Any], from_json: bool) -> Cells:
     kinds = set(map(type, values)) - {type(None)}
     if not kinds <= _KNOWN:
         return _cells([_plain(value) for value in values], from_json)
-    array, found = _examined(values, kinds, from_json)
+    parsed = None
+    array, found = _examined(values, kinds)
+    if from_json and kinds == {str}:
+        found, parsed = evidence.examine_dates(array)
     as_json = (lambda: array) if kinds & {dict, list} else partial(_as_json, values)
-    return Cells(array, replace(found, from_json=from_json), as_json)
+    return Cells(array, replace(found, from_json=from_json), parsed, as_json)
 
 
-def _examined(values: Sequence[Any], kinds: set[type], dates: bool) -> tuple[pa.Array, Evidence]:
+def _examined(values: Sequence[Any], kinds: set[type]) -> tuple[pa.Array, Evidence]:
     if not kinds:
         return pa.nulls(len(values)), Evidence()
     if kinds == {str}:
-        text = pa.array(values, pa.string())
-        return text, evidence.examine_dates(text.drop_null()) if dates else evidence.TEXT
+        return pa.array(values, pa.string()), evidence.TEXT
     if kinds & {dict, list}:
         return _as_json(values), Evidence.of(types.JSON)
     if kinds <= _NUMBERS:
@@ -98,9 +100,7 @@ def _numbers(values: Sequence[Any], kinds: set[type]) -> tuple[pa.Array, Evidenc
         except OverflowError:
             pass
         else:
-            largest = max(map(abs, pc.min_max(array).as_py().values()))
-            numbers = Numbers(len(str(largest)), beyond_double=largest > 2**53)
-            return array, Evidence(numbers=numbers)
+            return array, Evidence(numbers=Numbers.of_integers(array))
     text = pa.array(values, pa.string()) if kinds == {Spelled} else _texts(values, str)
     if Decimal in kinds:
         return text, evidence.examine_decimals(text)

@@ -14,17 +14,16 @@ B = TypeVar("B")
 
 # Each worker holds a block in memory, and few sinks keep up with more than four.
 WORKERS = min(os.cpu_count() or 1, 4)
-_AHEAD = 2
 
 
 def prefetched(
-    items: Generator[A, None, None], interrupt: Callable[[], object] = lambda: None
+    items: Generator[A, None, None], interrupt: Callable[[], object], ahead: int = 2
 ) -> Generator[A, None, None]:
     """Run a generator in a thread of its own, a little ahead of its consumer.
 
     `interrupt` wakes the generator if the consumer leaves while it waits for a slow source.
     """
-    queue: Queue[tuple[bool, Any]] = Queue(_AHEAD)
+    queue: Queue[tuple[bool, Any]] = Queue(ahead)
     stop = threading.Event()
 
     def produce() -> None:

@@ -44,7 +44,7 @@ class CsvReader:
             elif name in known and types.TEXT in known[name].kinds:
                 cells[name] = Cells(values, known[name])
             else:
-                cells[name] = Cells(values, evidence.examine(values))
+                cells[name] = Cells(values, *evidence.examine(values))
         return Block(cells, len(columns[0]) if columns else 0, origin)
 
     def _parsed(self, lines: text.Lines) -> tuple[list[pa.Array], Origin]:

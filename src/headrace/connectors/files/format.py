@@ -23,6 +23,9 @@ Output = Callable[[Any], object]
 
 
 class Writer(ABC):
+    ahead = 2
+    """How many batches are made ready while it writes."""
+
     @abstractmethod
     def encode(self, batch: Batch) -> Any:
         """Called from several threads at once."""

@@ -65,7 +65,7 @@ class _WriterLoad(Load):
                 yield from mapped(lambda batch: (len(batch), self._writer.encode(batch)), filled)
 
         total = 0
-        with closing(prefetched(encoded(), self._scan.interrupt)) as blocks:
+        with closing(prefetched(encoded(), self._scan.interrupt, self._writer.ahead)) as blocks:
             for rows, block in blocks:
                 self._writer.write(block)
                 total += rows

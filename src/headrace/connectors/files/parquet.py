@@ -23,9 +23,9 @@ from headrace.table.foreign import adopted_schema, numbered_batches
 from headrace.table.plan import Batches, Scan
 from headrace.table.types import Meaning, Type
 
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 1 << 20
 _BATCH_ROWS = 65_536
-_GROUP_BYTES = 32 << 20
+_GROUP_BYTES = 24 << 20
 # Past this size a column's dictionary is given up. A small one wastes less on unique values.
 _DICTIONARY_BYTES = 128 << 10
 _MOST_MILLISECONDS_AS_NANOSECONDS = 2**63 // 10**6
@@ -135,6 +135,8 @@ class _Pipe(io.RawIOBase):
 
 
 class _Writer(Writer):
+    ahead = 8  # it writes in bursts, a row group at a time
+
     def __init__(self, output: Output, schema: pa.Schema, compression: str) -> None:
         self._schema = pa.schema([_stored_field(field) for field in schema])
         self._pipe = _Pipe(output)

@@ -77,27 +77,28 @@ def blocks(
                     )
             end = 0 if skip else cut(pending, line, at_end)
             if end:
-                count = count_lines(memoryview(pending)[:end], b"\r" in pending)
-                yield Lines(pending[:end], line, count, file.tell() / data.size)
-                pending, line = pending[end:], line + count
+                rows, pending = pending[:end], pending[end:]
+                count = count_lines(rows)
+                yield Lines(rows, line, count, file.tell() / data.size)
+                line += count
             elif len(pending) > LONGEST_ROW:
                 reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
                 raise DataError(reason, f"{data.name}, line {line}")
 
 
-def line_ends(data: bytes | memoryview, has_returns: bool = True) -> Any:
+def line_ends(data: bytes) -> Any:
     """For each byte, whether a line ends with it."""
     values = np.frombuffer(data, np.uint8)
     ends = values == ord("\n")
-    if has_returns:
+    if b"\r" in data:
         returns = values == ord("\r")
         returns[:-1] &= ~ends[1:]
         ends |= returns
     return ends
 
 
-def count_lines(data: bytes | memoryview, has_returns: bool = True) -> int:
-    return int(np.count_nonzero(line_ends(data, has_returns)))
+def count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(line_ends(data)))
 
 
 def last_line_end(data: bytes, before: int) -> int:

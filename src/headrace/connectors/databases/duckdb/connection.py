@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -14,9 +14,13 @@ from headrace.connectors.location import Location
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
-from headrace.table.duck import MEMORY_LIMIT, OFFLINE, complaint
+from headrace.table.duck import OFFLINE, complaint
 
 Connection = duckdb.DuckDBPyConnection
+
+_SPILL_PREFIX = "headrace-spill-"
+_BASE_BYTES = 32 << 20
+_COLUMN_BYTES = 2 << 20
 
 
 @contextmanager
@@ -40,7 +44,7 @@ def connected(
     path = embedded.path_of(location)
     if not writes:
         existing(location)
-    with explained(location), tempfile.TemporaryDirectory(prefix="headrace-") as spill:
+    with explained(location), tempfile.TemporaryDirectory(prefix=_SPILL_PREFIX) as spill:
         connection, is_ours = wait_for(
             lambda: _connect(path, writes), str(location), seconds, context
         )
@@ -48,12 +52,33 @@ def connected(
         try:
             if is_ours:
                 connection.execute(f"SET temp_directory = {literal(spill)}")
-            connection.execute("SET SESSION TimeZone = 'UTC'")
+            connection.execute("SET SESSION TimeZone = 'UTC'; SET enable_progress_bar = false")
             connection.execute("BEGIN" if writes else "BEGIN TRANSACTION READ ONLY")
             yield connection
         finally:
             connection.close()
             embedded.open_files.remove(path)
+
+
+@contextmanager
+def streaming(connection: Connection, columns: int, batch_bytes: float) -> Iterator[None]:
+    """Hold DuckDB to the memory that moving rows needs, or it would cache all that passes.
+
+    Only for that: an index or an update must fit in memory, and would fail under such a limit.
+    """
+    limit = _BASE_BYTES + columns * _COLUMN_BYTES + round(3 * batch_bytes)
+    with connection.cursor() as settings:
+        [(spill,)] = settings.execute("SELECT current_setting('temp_directory')").fetchall()
+        is_ours = Path(spill).name.startswith(_SPILL_PREFIX)
+        with suppress(duckdb.OutOfMemoryException):
+            if is_ours:
+                settings.execute(f"SET memory_limit = '{limit}B'")
+        try:
+            yield
+        finally:
+            with suppress(duckdb.Error):
+                if is_ours:
+                    settings.execute("RESET memory_limit")
 
 
 def _connect(path: Path, writes: bool) -> tuple[Connection, bool] | None:
@@ -62,8 +87,7 @@ def _connect(path: Path, writes: bool) -> tuple[Connection, bool] | None:
     Within one process, all connections to a file must agree in their settings. So the later
     tries join a load of ours, or the program that called us.
     """
-    ours = {**OFFLINE, "memory_limit": MEMORY_LIMIT}
-    tries = [(ours, not writes), (ours, False), ({}, False), ({}, not writes)]
+    tries = [(OFFLINE, not writes), (OFFLINE, False), ({}, False), ({}, not writes)]
     for config, read_only in tries:
         try:
             connection = duckdb.connect(path, read_only=read_only, config=config)

@@ -1,8 +1,9 @@
 """Writes DuckDB."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
@@ -26,7 +27,12 @@ from headrace.connectors.databases.dialect import (
     literal,
     name_list,
 )
-from headrace.connectors.databases.duckdb.connection import Connection, lookup_name, table_names
+from headrace.connectors.databases.duckdb.connection import (
+    Connection,
+    lookup_name,
+    streaming,
+    table_names,
+)
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted
 from headrace.table import arrays
@@ -42,7 +48,8 @@ _DECLARED = {
     "timestamp": "TIMESTAMP",
 }
 # Each insert has a fixed cost, and DuckDB spreads a large one over its threads.
-_INSERT_BYTES = 16 << 20
+_INSERT_BYTES = 8 << 20
+_GROUP_ROWS = 122_880
 
 
 class DuckDbDatabase(Database):
@@ -151,14 +158,24 @@ class DuckDbDatabase(Database):
 
     def _send(self, names: Sequence[str], table: TableName, messages: Iterable[Any]) -> int:
         taken, messages = 0, iter(messages)
+        indexed = self.rows(f"SELECT 1 FROM duckdb_tables() WHERE {_is(table)} AND index_count > 0")
         for first in messages:
-            batches = [first, *islice(messages, _INSERT_BYTES // max(first.nbytes, 1 << 16))]
-            self._connection.register("_headrace_rows", pa.Table.from_batches(batches))
-            taken += self.change(
-                f"INSERT INTO {table.sql} ({name_list(names)}) FROM _headrace_rows"
-            )
-            self._connection.unregister("_headrace_rows")
+            batches = deque([first, *islice(messages, _INSERT_BYTES // max(first.nbytes, 1 << 16))])
+            # It compresses a row group at a time, and would spill one that does not fit.
+            limit = streaming(self._connection, len(names), first.nbytes / len(first) * _GROUP_ROWS)
+            # As a stream that lets go of them, since the transaction keeps what was registered.
+            stream = pa.RecordBatchReader.from_batches(first.schema, _drained(batches))
+            self._connection.register("_headrace_rows", stream)
+            with nullcontext() if indexed else limit:
+                taken += self.change(
+                    f"INSERT INTO {table.sql} ({name_list(names)}) FROM _headrace_rows"
+                )
         return taken
+
+
+def _drained(batches: deque[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    while batches:
+        yield batches.popleft()
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Reads DuckDB."""
 
+import re
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from headrace.connectors.databases.duckdb.connection import (
     Connection,
     explained,
     lookup_name,
+    streaming,
     table_names,
 )
 from headrace.connectors.databases.duckdb.sink import DIALECT
@@ -25,6 +27,8 @@ from headrace.table.plan import Scan
 from headrace.table.types import Native
 
 _BATCH_ROWS = 16_384
+_BATCH_BYTES = 4 << 20
+_VECTOR_ROWS = 2048  # what DuckDB works on at once
 
 
 @contextmanager
@@ -43,17 +47,37 @@ def scan(
     columns = [_selected(f"c{index}", type, field) for index, (type, field) in enumerate(fields)]
     aliased = f"{source} s({', '.join(column.alias for column in columns)})"
 
+    rows, batch_rows, batch_bytes = 0, _BATCH_ROWS, 0.0
+    if options.query is None:
+        rows, widest = _size(connection, aliased, columns)
+        batch_rows = max(min(_BATCH_BYTES // widest, _BATCH_ROWS), 1)
+        batch_bytes = widest * min(rows, _VECTOR_ROWS)
+
     def query(select: str) -> Any:
         return connection.sql(f"SELECT {select} FROM {aliased}", params=values)
 
     def fetch(select: str, partition: None) -> Generator[pa.RecordBatch, None, None]:
-        with explained(selection.location), query(select).to_arrow_reader(_BATCH_ROWS) as batches:
+        with explained(selection.location), query(select).to_arrow_reader(batch_rows) as batches:
             yield from batches
 
-    selecting = Selecting(selection.label, columns, [None], fetch, lambda s: query(s).fetchall()[0])
-    with selecting.scan(context, final) as opened:
+    selecting = Selecting(
+        selection.label, columns, [None], fetch, lambda s: query(s).fetchall()[0], rows
+    )
+    # A query may sort or join, and a list may be of any size. Those get what DuckDB wants.
+    is_open = options.query or any(column.type.family == "nested" for column in columns)
+    limit = nullcontext() if is_open else streaming(connection, len(columns), batch_bytes)
+    with limit, selecting.scan(context, final) as opened:
         holds = frozenset([str(path_of(selection.location))])
         yield replace(opened, holds=holds, interrupt=connection.interrupt)
+
+
+def _size(connection: Connection, source: str, columns: list[Selected]) -> tuple[int, int]:
+    """The number of rows, and about the most bytes in one, from DuckDB's statistics."""
+    [(rows,)] = connection.sql(f"SELECT count(*) FROM {source}").fetchall()
+    every = " || ".join(f"stats({column.alias})::VARCHAR" for column in columns)
+    found = connection.sql(f"SELECT {every} FROM {source} LIMIT 1").fetchall()
+    lengths = re.findall(r"max.string.length\W+(\d+)", str(found), re.IGNORECASE)
+    return rows, sum(map(int, lengths)) + 16 * len(columns)
 
 
 def _selected(alias: str, own_type: Any, field: pa.Field) -> Selected:

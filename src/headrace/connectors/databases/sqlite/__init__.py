@@ -1,8 +1,7 @@
 """SQLite."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from headrace.connectors.databases import embedded
 from headrace.connectors.databases.connector import DatabaseConnector, QueryOptions, Selection

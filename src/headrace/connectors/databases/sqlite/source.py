@@ -108,7 +108,7 @@ def _as_declared(cells: Cells, type: Type) -> Cells:
     if type.meaning is types.Meaning.NUMERIC:
         text = render(values)
         return Cells(text, evidence.examine_decimals(text))
-    return Cells(values, replace(found, declared=type))
+    return Cells(values, replace(found, declared=type), typed)
 
 
 def _bindable(value: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Races Headrace against other tools, as whole processes. `make bench` runs it."""
