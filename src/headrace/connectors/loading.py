@@ -18,7 +18,8 @@ def load_table(
             if context.attempt > 1 and (committed := load.receipt()):
                 context.notice(f"{load.name}: an earlier attempt committed this load already")
                 return committed
-            _refuse_unasked_change(load, options)
+            if options.mode is None and load.holds_rows():
+                raise already_filled(load.name)
             _stage(table, load, context, final or load.irreversible)
             _refuse_emptying(load, options)
             context.checkpoint()
@@ -39,12 +40,11 @@ def _stage(table: Table, load: Load, context: Context, final: bool) -> None:
         load.stage(scan.partitions)
 
 
-def _refuse_unasked_change(load: Load, options: WriteOptions) -> None:
-    if options.mode is None and load.holds_rows():
-        raise HeadraceError(
-            f"{load.name} already holds rows. Choose a mode: append adds to them, "
-            "replace takes their place, merge updates them by a key"
-        )
+def already_filled(target: str) -> HeadraceError:
+    return HeadraceError(
+        f"{target} already holds rows. Choose a mode: append adds to them, "
+        "replace takes their place, merge updates them by a key"
+    )
 
 
 def _refuse_emptying(load: Load, options: WriteOptions) -> None:

@@ -189,6 +189,8 @@ class _Reader(Generic[Chunk]):
             columns.append(cells.as_type(type))
             if cells.values.type == pa.string() != type.arrow:
                 spellings[name] = cells.values
+            elif type.family == "decimal" and pa.types.is_integer(cells.values.type):
+                spellings[name] = cells.values.cast(pa.string())
         data = pa.RecordBatch.from_arrays(columns, schema=self.schema)
         return Batch(data, block.origin, spellings)
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.flow.errors import DataError, excerpt
-from headrace.table import evidence, types
+from headrace.table import arrays, evidence, types
 from headrace.table.arrays import first_failure
 from headrace.table.batch import Origin
 from headrace.table.evidence import Evidence, Numbers
@@ -103,6 +103,7 @@ def _numbers(values: Sequence[Any], kinds: set[type]) -> tuple[pa.Array, Evidenc
             return array, Evidence(numbers=Numbers.of_integers(array))
     text = pa.array(values, pa.string()) if kinds == {Spelled} else _texts(values, str)
     if Decimal in kinds:
+        text = arrays.patched(text, pc.match_substring(text, "E"), lambda v: f"{Decimal(v):f}")
         return text, evidence.examine_decimals(text)
     found = evidence.examine_numbers(pc.replace_substring(text, "E", "e").drop_null())
     if found is None:

@@ -112,7 +112,7 @@ def _exact(text: pa.Array, arrow: pa.DataType) -> pa.Array:
         fitted = number.quantize(Decimal(1).scaleb(-scale), context=Context(MOST_DIGITS + 1))
         if fitted != number:
             raise ValueError("would be rounded")
-        return format(fitted or 0, "f")
+        return format(fitted, "f")
 
     pattern = (rf"-?\d{{1,{whole}}}" if whole else "-?0") + (
         rf"(?:\.\d{{1,{scale}}})?" if scale else ""
@@ -141,7 +141,8 @@ def _boolean(text: pa.Array, arrow: pa.DataType) -> pa.Array:
 
 def _date(text: pa.Array, arrow: pa.DataType) -> pa.Array:
     if not every(matches(text, DATE)):
-        _require(text, rf"{DATE}(?:[ T]00:00(?::00(?:\.0+)?)?)?", _not_temporal(text, "YYYY-MM-DD"))
+        _require(text, rf"{DATE}(?:[ T]{_TIME}{ZONE}?)?", _not_temporal(text, "YYYY-MM-DD"))
+        _require(text, rf"{DATE}(?:[ T]00:00(?::00(?:\.0+)?)?)?", "would lose its time of day")
         text = pc.utf8_slice_codeunits(text, 0, 10)
     return _cast(text, arrow, "is not a day of the calendar")
 

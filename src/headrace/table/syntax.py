@@ -36,6 +36,8 @@ def parse_expression(sql: str) -> Node:
     for node in walk(nodes[0]):
         if node["class"] in _REFUSED:
             raise UsageError(f"{sql!r} holds {_REFUSED[node['class']]}. {_NEEDS_ALL_ROWS}")
+        if node["class"] == "FUNCTION" and node["schema"] not in ("", "main"):
+            raise UsageError(f"in {sql!r}: write {node['function_name']}({node['schema']}, …)")
     _check_functions(sql, nodes[0])
     return nodes[0]
 

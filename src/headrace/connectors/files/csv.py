@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.contract import WriteOptions
 from headrace.connectors.files import text
 from headrace.connectors.files.csv_layout import (
     DELIMITERS,
@@ -17,7 +16,7 @@ from headrace.connectors.files.csv_layout import (
     one_character,
 )
 from headrace.connectors.files.csv_reader import CsvReader
-from headrace.connectors.files.format import Format, Output, Stored, Writer
+from headrace.connectors.files.format import FileOptions, Format, Output, Stored, Writer
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.matching import paired, report_drift
 from headrace.flow.context import Context
@@ -31,11 +30,12 @@ from headrace.table.types import Type
 
 
 @dataclass(frozen=True, kw_only=True)
-class CsvWriteOptions(WriteOptions):
+class CsvWriteOptions(FileOptions):
     delimiter: str | None = None
     header: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         one_character(self.delimiter)
 
 

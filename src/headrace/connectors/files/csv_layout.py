@@ -18,6 +18,7 @@ MOST_COLUMNS = 20_000
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 50
+_SAMPLE_BYTES = 64 << 10
 _PADDING = " \t\u00a0\u200b\u200c\u200d\u2060\ufeff"
 _OTHER_FORMAT = re.compile(rb'\s*(?:\{\s*"[^"]*"\s*:|\[\s*\{)|PAR1|PK\x03\x04|\x1f\x8b|<\?xml')
 
@@ -79,21 +80,23 @@ def find_layout(data: Bytes, options: CsvOptions, usual: str, context: Context) 
 
 
 def _head(data: Bytes, options: CsvOptions) -> tuple[bytes, int]:
-    """The first block from its first line that is not blank, and the lines before that."""
+    """The start of the file from its first line that is not blank, and the lines before that."""
     whole_lines = text.blocks(
         data, options.encoding, lambda b, *_: text.last_line_end(b, len(b)), options.skip
     )
+    head, skipped = b"", options.skip
     with closing(whole_lines) as blocks:
-        for lines in blocks:
-            if _OTHER_FORMAT.match(lines.data):
+        while len(head) < _SAMPLE_BYTES and (lines := next(blocks, None)):
+            if not head and _OTHER_FORMAT.match(lines.data):
                 raise HeadraceError(f"{data.name} is not CSV text. Check the format option")
             text.check_utf8(lines, data.name)
-            if b"\0" in lines.data[:2]:
-                reason = "the text is not UTF-8. Set the encoding option, for example to utf-16-le"
-                raise DataError(reason, f"{data.name}, line {lines.first}")
-            if head := lines.data.lstrip(b"\r\n"):
-                return head, lines.first - 1 + text.count_lines(lines.data[: -len(head)])
-    return b"", data.size  # no file has more lines than bytes
+            filled = lines.data if head else lines.data.lstrip(b"\r\n")
+            skipped += text.count_lines(lines.data[: len(lines.data) - len(filled)])
+            head += filled
+    if b"\0" in head[:2]:
+        reason = "the text is not UTF-8. Set the encoding option, for example to utf-16-le"
+        raise DataError(reason, f"{data.name}, line {skipped + 1}")
+    return head, skipped
 
 
 def _delimiter(head: bytes, source: str, usual: str) -> str:

@@ -6,20 +6,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from headrace.connectors.contract import Connector, Load
+from headrace.connectors.contract import Connector, Load, Mode, WriteOptions
 from headrace.connectors.files.source import Bytes, Input
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
+from headrace.flow.errors import UsageError
 from headrace.table.batch import Batch
 from headrace.table.plan import Scan, Table
 from headrace.table.types import Type
 
 Output = Callable[[Any], object]
 """Takes the next bytes of a file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(WriteOptions):
+    def __post_init__(self) -> None:
+        if self.mode is Mode.MERGE and not self.key:
+            raise UsageError("merging into a file needs a key")
 
 
 class Writer(ABC):
@@ -52,6 +60,7 @@ class Stored:
 
 class Format(Connector):
     guarantee = "A file is written beside its target and renamed. A stream is at least once."
+    write_options: ClassVar[type[WriteOptions]] = FileOptions
 
     @abstractmethod
     def scan(

@@ -1,6 +1,6 @@
 """JSON Lines: one object on each line. Numbers are kept as they are spelled, never as floats."""
 
-import re
+import json
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from headrace.connectors.files.format import Format, Output, Stored, Writer
 from headrace.connectors.files.source import Bytes
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, excerpt
-from headrace.flow.names import require
+from headrace.flow.names import first_repeat, require
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin
 from headrace.table.declared import Declared
@@ -90,16 +90,30 @@ class _Reader:
         if len(filled) < len(every_line):
             starts = arrays.from_numpy(np.array([bool(line.strip()) for line in every_line]))
         origin = Origin(f"{self.data.name}, line", lines.first, lines.progress, starts)
-        records = _records(filled, origin, _decode_members if self.verbatim else _decode)
-        columns = columns_of(records, origin)
         if self.verbatim:
-            return Block(
-                {name: _verbatim(raw) for name, raw in columns.items()}, len(records), origin
-            )
-        cells = {n: cells_of(values, n, origin, from_json=True) for n, values in columns.items()}
+            columns = columns_of(_records(filled, origin, _decode_members), origin)
+            return Block({n: _verbatim(raw) for n, raw in columns.items()}, len(filled), origin)
+        cells = _cells(filled, lines.data, origin)
         for name, declared in text.declared_for(cells, self.declared).items():
             cells[name] = declared_cells(cells[name], declared, name, origin)
-        return Block(cells, len(records), origin)
+        return Block(cells, len(filled), origin)
+
+
+def _cells(lines: list[bytes], data: bytes, origin: Origin) -> dict[str, Cells]:
+    try:
+        records = _records(lines, origin, _decode)
+    except DataError:
+        records = _records(lines, origin, _decode_carefully)
+    columns = columns_of(records, origin)
+    cells = {
+        name: cells_of(values, name, origin, from_json=True) for name, values in columns.items()
+    }
+    # A key that is given twice loses a value, and then the colons do not add up.
+    texts = (column.values for column in cells.values() if column.values.type == pa.string())
+    in_values = sum(arrays.text_bytes(values).to_pybytes().count(b":") for values in texts)
+    if data.count(b":") != in_values + sum(map(len, records)):
+        _records(lines, origin, _decode_carefully)
+    return cells
 
 
 def _records(lines: list[bytes], origin: Origin, decode: Any) -> list[dict[str, Any]]:
@@ -108,12 +122,27 @@ def _records(lines: list[bytes], origin: Origin, decode: Any) -> list[dict[str, 
         records.extend(map(decode, lines))
     except RecursionError:
         raise DataError("the record is nested too deeply", origin.place(len(records))) from None
-    except msgspec.DecodeError as error:
-        cause = re.sub(r"^JSON is malformed: |`", "", str(error))
+    except DataError as error:
+        raise DataError(error.reason, origin.place(len(records))) from None
+    except ValueError:
         shown = excerpt(lines[len(records)].decode())
-        reason = f"{shown} is not one whole JSON object, as each line must be: {cause}"
+        reason = f"{shown} is not one whole JSON object, as each line must be"
         raise DataError(reason, origin.place(len(records))) from None
     return records
+
+
+def _decode_carefully(line: bytes) -> dict[str, Any]:
+    """Takes the NaN that Python writes, and refuses a repeated key."""
+    record = json.loads(line, parse_float=Spelled, parse_constant=str, object_pairs_hook=_members)
+    if not isinstance(record, dict):
+        raise ValueError(record)
+    return record
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if (repeated := first_repeat(key for key, _ in pairs)) is not None:
+        raise DataError(f"the key {repeated!r} is given twice, and a column holds one value")
+    return dict(pairs)
 
 
 def _verbatim(members: Any) -> Cells:

@@ -12,6 +12,7 @@ from typing import IO, TYPE_CHECKING, Any, BinaryIO
 from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
 from headrace.connectors.files.format import Format, Output, Writer
 from headrace.connectors.files.source import Bytes, is_special, opened_stream
+from headrace.connectors.loading import already_filled
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 def begin(
     format: Format, location: Location, options: WriteOptions, context: Context
 ) -> Iterator[Load]:
-    if options.mode is Mode.MERGE and not options.key:
-        raise UsageError("merging into a file needs a key")
     with ExitStack() as stack:
         if location.path is None or is_special(location.path):
             stream = stack.enter_context(opened_stream(location, "wb", sys.stdout))
@@ -125,6 +124,7 @@ class _FileLoad(_WriterLoad):
         )
         self._old: Bytes | None = None
         self._existing: Bytes | None = None
+        self._stored_names: list[str] = []
         self._rewrite: Rewrite | None = None
         if path.exists():
             if not os.access(path, os.W_OK):
@@ -139,6 +139,9 @@ class _FileLoad(_WriterLoad):
 
     def prepare(self, scan: Scan) -> None:
         format, options, output = self._format, self._options, _whole_writes(self._file)
+        if options.mode is None and not set(self._stored_names) <= set(scan.schema.names):
+            # Its one line is no header of these rows, so it may well be a row.
+            raise already_filled(self.name)
         writer = None
         if not options.key or not scan.schema.names:
             if self._old is None:
@@ -185,7 +188,8 @@ class _FileLoad(_WriterLoad):
         if old is None or not old.size:
             return False
         try:
-            with self._format.stored(old, self._options, Context()) as stored:  # noqa: SIM117
+            with self._format.stored(old, self._options, Context()) as stored:
+                self._stored_names = stored.scan.schema.names
                 with closing(stored.scan.batches()) as batches:
                     return any(map(len, batches))
         except HeadraceError:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headrace.connectors.contract import ReadOptions, WriteOptions
-from headrace.connectors.files.format import Format, Output, Stored, Writer
+from headrace.connectors.files.format import FileOptions, Format, Output, Stored, Writer
 from headrace.connectors.files.source import Bytes
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
@@ -32,7 +32,7 @@ _MOST_MILLISECONDS_AS_NANOSECONDS = 2**63 // 10**6
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParquetWriteOptions(WriteOptions):
+class ParquetWriteOptions(FileOptions):
     compression: Literal["snappy", "zstd", "gzip", "none"] = "snappy"
 
 

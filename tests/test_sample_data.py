@@ -1,0 +1,69 @@
+"""Real files go through every connector exactly. Skipped where the sample data is absent."""
+
+import csv
+import json
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+
+import pytest
+
+import headrace as hr
+from tests.support.targets import Database, text_of
+
+
+def test_csv_spectrum(data):
+    files = sorted((data / "csv-spectrum" / "csvs").iterdir())
+    assert len(files) == 11
+    for file in files:
+        expected = json.loads((data / "csv-spectrum" / "json" / f"{file.stem}.json").read_text())
+        assert hr.read(file, types={"*": str}).run().to_pylist() == expected
+
+
+@pytest.mark.parametrize("name", ["country_codes.csv", "unsd_m49_fr.csv"])
+def test_open_data(data, target, name):
+    with (data / "open-data" / name).open(newline="", encoding="utf-8-sig") as file:
+        header, *expected = csv.reader(file)
+    assert target.load(hr.read(data / "open-data" / name)).rows == 249
+    rows = target.rows()
+    assert list(rows[0]) == header
+    assert [[text_of(value) or "" for value in row.values()] for row in rows] == expected
+
+
+def test_a_header_one_name_short_never_loads_shifted(data):
+    with pytest.raises(hr.StepError, match="line 2: .* has 7 fields where the header has 6"):
+        hr.read(data / "open-data" / "noaa_co2_monthly.csv").run()
+
+
+def test_chinook_from_sqlite_and_back(data, target, make_target):
+    original, back = data / "chinook" / "Chinook_Sqlite.sqlite", make_target("sqlite")
+    with closing(
+        sqlite3.connect(f"{original.resolve().as_uri()}?immutable=1", uri=True)
+    ) as chinook:
+        tables = chinook.execute(
+            "SELECT name, sql FROM sqlite_master WHERE type = 'table'"
+        ).fetchall()
+        assert len(tables) == 11
+        for name, create in tables:
+            stop = target.table(name) if isinstance(target, Database) else target
+            stop.load(hr.read(original, table=name), mode="replace")
+            back.sql(create)
+            back.table(name).load(stop.source())
+            everything = f"SELECT * FROM {name} ORDER BY 1, 2"
+            assert back.sql(everything) == chinook.execute(everything).fetchall()
+
+
+def test_chinook_from_postgres(data, postgres, database):
+    script = (data / "chinook" / "Chinook_PostgreSql.sql").read_text(encoding="utf-8-sig")
+    postgres.sql(script.partition(r"\c chinook;")[2])
+    tables = postgres.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    assert len(tables) == 11
+    for (name,) in tables:
+        key = "playlist_id,track_id" if name == "playlist_track" else f"{name}_id"
+        for _ in range(2):
+            database.table(name).load(postgres.table(name).source(), key=key)
+        assert sorted(database.table(name).texts(), key=str) == sorted(
+            postgres.table(name).texts(), key=str
+        )
+    [(total,)] = database.sql("SELECT sum(total) FROM invoice")
+    assert round(Decimal(total), 2) == Decimal("2328.60")
