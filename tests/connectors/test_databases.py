@@ -141,6 +141,13 @@ def test_duckdb_names_a_value_that_its_type_refuses(make_target):
             target.load(rows)
 
 
+def test_a_merge_changes_a_value_to_one_that_compares_equal(make_target):
+    target = make_target("duckdb")
+    target.sql("CREATE TABLE t AS SELECT 1 id, INTERVAL '1 month' span, 0.0::DOUBLE z, 'kept' note")
+    target.load("id,span,z\n1,30 days,-0\n", key="id")
+    assert target.sql("SELECT span::TEXT, z::TEXT, note FROM t") == [("30 days", "-0.0", "kept")]
+
+
 def test_a_duckdb_file_that_another_process_holds_is_waited_for(make_target):
     target = make_target("duckdb")
     hold = f"import duckdb; c = duckdb.connect({target.location!r}); print(flush=True); input()"

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
+from headrace.flow.errors import UsageError
 from headrace.table.plan import Scan, Table
 
 
@@ -75,6 +76,14 @@ class Load(ABC):
     def receipt(self) -> Loaded | None:
         """What an earlier attempt at this same load committed, if it did."""
         return None
+
+    def bookmark(self, name: str) -> str | None:
+        """How far an incremental source had been read when the target's rows were committed."""
+        raise UsageError(f"a cursor needs a database as its target, and {self.name} is none")
+
+    def keep_bookmark(self, name: str, value: str) -> None:
+        """Have a bookmark committed together with the rows."""
+        raise NotImplementedError
 
     @abstractmethod
     def prepare(self, scan: Scan) -> None:

@@ -1,6 +1,9 @@
 """The one load procedure: lock, check, stage, publish."""
 
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import ContextVar
+from typing import TypeVar
 
 from headrace.connectors.contract import Connector, Load, Loaded, Mode, WriteOptions
 from headrace.connectors.location import Location
@@ -9,19 +12,39 @@ from headrace.flow.errors import HeadraceError
 from headrace.table.plan import Table, guessing_first
 from headrace.table.spool import Spooled
 
+L = TypeVar("L", bound=Load)
+
+current_load: ContextVar[tuple[Load, WriteOptions]] = ContextVar("headrace_load")
+"""The load that is opening its source, so that an incremental source can find its bookmark."""
+
 
 def load_table(
     table: Table, connector: Connector, location: Location, options: WriteOptions, context: Context
 ) -> Loaded:
+    return run_load(table, lambda: connector.begin(location, options, context), options, context)
+
+
+def run_load(
+    table: Table,
+    begin: Callable[[], AbstractContextManager[L]],
+    options: WriteOptions,
+    context: Context,
+    before_publishing: Callable[[L], None] = lambda load: None,
+) -> Loaded:
     def attempt(final: bool) -> Loaded:
-        with connector.begin(location, options, context) as load:
+        with begin() as load:
             if context.attempt > 1 and (committed := load.receipt()):
                 context.notice(f"{load.name}: an earlier attempt committed this load already")
                 return committed
             if options.mode is None and load.holds_rows():
                 raise already_filled(load.name)
-            _stage(table, load, context, final or load.irreversible)
+            token = current_load.set((load, options))
+            try:
+                _stage(table, load, context, final or load.irreversible)
+            finally:
+                current_load.reset(token)
             _refuse_emptying(load, options)
+            before_publishing(load)
             context.checkpoint()
             return load.publish()
 

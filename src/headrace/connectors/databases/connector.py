@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
-from headrace.connectors.contract import Connector, Load, ReadOptions, WriteOptions
+from headrace.connectors.contract import Connector, Load, WriteOptions
 from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.load import DatabaseLoad
-from headrace.connectors.databases.queries import parameters_in
+from headrace.connectors.databases.reader import QueryOptions, Reader, Selection
 from headrace.connectors.databases.state import STATE_TABLE
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
@@ -19,20 +19,8 @@ from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import listed, require
 from headrace.table.plan import Scan, Table
 
-
-@dataclass(frozen=True, kw_only=True)
-class QueryOptions(ReadOptions):
-    table: str | None = None
-    query: str | None = None
-    lock_timeout: float = 600.0
-
-    def __post_init__(self) -> None:
-        if self.table is not None and self.query is not None:
-            raise UsageError("give a table or a query, not both")
-
-    @property
-    def needs(self) -> set[str]:
-        return parameters_in(self.query or "")
+Transactions = Callable[[], AbstractContextManager[Database]]
+"""Begins a write transaction each time that it is called."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,57 +32,67 @@ class TableOptions(WriteOptions):
             raise UsageError("name the table to write to")
 
 
-@dataclass(frozen=True)
-class Selection(Table):
-    """A database's table or query, as a plan."""
-
-    connector: DatabaseConnector
-    location: Location
-    options: QueryOptions
-    values: Mapping[str, Any]
-
-    @property
-    def label(self) -> str:
-        table = self.options.table
-        return f"the query on {self.location}" if table is None else f"{table} in {self.location}"
-
-    def open(self, context: Context, *, final: bool) -> AbstractContextManager[Scan]:
-        if self.options.table is None and self.options.query is None:
-            tables = listed(self.connector.describe(self.location)) or "none"
-            raise HeadraceError(f"name a table or give a query. {self.location} has: {tables}")
-        return self.connector.scan(self, context, final)
-
-
 class DatabaseConnector(Connector):
-    guarantee = "A load is one transaction, which also holds its receipt."
+    guarantee = "A load is one transaction, which also holds its receipt and its bookmark."
     read_options = QueryOptions
     write_options = TableOptions
+    dialect: ClassVar[str]
+    writers: ClassVar[int] = 1
+    """How many tables can be loaded at once."""
+    has_schemas: ClassVar[bool] = True
+    names_ignore_case: ClassVar[bool] = True
 
     @abstractmethod
-    def tables(self, location: Location) -> list[str]: ...
-
-    @abstractmethod
-    def scan(
-        self, selection: Selection, context: Context, final: bool
-    ) -> AbstractContextManager[Scan]: ...
-
-    @abstractmethod
-    def transaction(
+    def reader(
         self, location: Location, lock_timeout: float, context: Context
-    ) -> AbstractContextManager[Database]: ...
+    ) -> AbstractContextManager[Reader]: ...
+
+    @abstractmethod
+    def writer(
+        self, location: Location, lock_timeout: float, context: Context
+    ) -> AbstractContextManager[Transactions]:
+        """For any number of transactions. It may keep connections from one to the next."""
 
     def describe(self, location: Location) -> list[str]:
-        return [name for name in self.tables(location) if not name.endswith(STATE_TABLE)]
+        with self.reader(location, QueryOptions.lock_timeout, Context()) as reader:
+            return sorted(str(table) for table in reader.tables() if table.name != STATE_TABLE)
 
     def read(self, location: Location, options: QueryOptions, context: Context) -> Table:
         inputs = context.inputs
         values = {name: inputs[require(name, inputs, "input")] for name in options.needs}
         if options.table:
             context.state.details["table"] = options.table
-        return Selection(self, location, options, values)
+        return _Planned(self, Selection(location, options, values))
 
     @contextmanager
     def begin(self, location: Location, options: TableOptions, context: Context) -> Iterator[Load]:
-        with self.transaction(location, options.lock_timeout, context) as database:
+        with (
+            ExitStack() as until_closed,
+            self.writer(location, options.lock_timeout, context) as transaction,
+            transaction() as database,
+        ):
             name = f"{options.table} in {location}"
-            yield DatabaseLoad(database, options.table, name, options, context)
+            yield DatabaseLoad(database, options.table, name, options, context, until_closed)
+
+
+@dataclass(frozen=True)
+class _Planned(Table):
+    connector: DatabaseConnector
+    selection: Selection
+
+    @contextmanager
+    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        location, options = self.selection.location, self.selection.options
+        if options.table is None and options.query is None:
+            tables = listed(self.connector.describe(location)) or "none"
+            raise HeadraceError(f"name a table or give a query. {location} has: {tables}")
+        with self.connector.reader(location, options.lock_timeout, context) as reader:
+            opened: AbstractContextManager[Scan]
+            if options.cursor:
+                from headrace.connectors.databases.incremental import scan_news
+
+                opened = scan_news(reader, self.selection, context, final)
+            else:
+                opened = reader.scan(self.selection, context, final)
+            with opened as scan:
+                yield scan

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -52,6 +52,11 @@ class TableName:
         )
         return TableName(schema, name)
 
+    def __str__(self) -> str:
+        """As a user writes it."""
+        parts = (part for part in (self.schema, self.name) if part)
+        return ".".join(quoted(part) if re.search('^"|[.]', part) else part for part in parts)
+
     @property
     def sql(self) -> str:
         return ".".join(quoted(part) for part in (self.catalog, self.schema, self.name) if part)
@@ -81,13 +86,32 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Target:
-    """A table that exists."""
+class Index:
+    """An index other than the primary key's."""
 
+    name: str
+    unique: bool
+    body: str
+    """Its SQL from after the table's name."""
+    columns: Sequence[str] = ()
+    """Its columns, if it is on plain columns and on all rows."""
+
+    def statement(self, table: TableName) -> str:
+        kind = "UNIQUE INDEX" if self.unique else "INDEX"
+        return f"CREATE {kind} IF NOT EXISTS {quoted(self.name)} ON {table.sql} {self.body}"
+
+
+@dataclass(frozen=True)
+class Described:
+    """A table or view that exists."""
+
+    table: TableName
     columns: Sequence[Column]
     key: Sequence[str]
     ours: bool
     references: Sequence[Reference]
+    indexes: Sequence[Index]
+    is_view: bool
 
 
 @dataclass(frozen=True)
@@ -120,6 +144,7 @@ class Database(ABC):
     insert: ClassVar[str] = "INSERT INTO {table} ({columns})"
     update: ClassVar[str] = "UPDATE"
     sorts_cheaply: ClassVar[bool] = True
+    updates_faithfully: ClassVar[bool] = True
     has_savepoints: ClassVar[bool] = True
     names_ignore_case: ClassVar[bool] = True
 
@@ -135,11 +160,11 @@ class Database(ABC):
     def commit(self) -> None: ...
 
     @abstractmethod
-    def lock(self, table: str) -> TableName:
-        """Find the table by the name that the user gave, and keep other loads from it."""
+    def lock(self, table: str | TableName) -> TableName:
+        """Find the table, by its exact name or the user's, and keep other loads from it."""
 
     @abstractmethod
-    def describe(self, table: TableName) -> Target | None: ...
+    def describe(self, table: TableName) -> Described | None: ...
 
     @abstractmethod
     def holds(self, table: TableName) -> frozenset[str]:
@@ -153,7 +178,12 @@ class Database(ABC):
     def bulk(self, columns: Sequence[Column], carriers: Sequence[Type]) -> Bulk: ...
 
     @abstractmethod
-    def retype(self, table: TableName, old: Column, new: Column) -> None: ...
+    def retype(self, table: TableName, old: Column, new: Column) -> None:
+        """Give a column another type, or let it hold nulls."""
+
+    @abstractmethod
+    def script(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
+        """Run a user's statements, with `$name` bound, and return the last one's rows."""
 
     def carrier(self, column: Column, incoming: Type) -> Type:
         """The type that values are converted to on their way into `column`."""
@@ -164,10 +194,26 @@ class Database(ABC):
         type = wider(column.type, incoming)
         return [] if type is None or type.meaning else [self.column_for(column.name, type)]
 
+    def column_like(self, column: Column) -> Column | None:
+        """A column of exactly the type that it has in a like database, if that is known here."""
+        return Column(column.name, column.declared, column.type)
+
+    def exists(self, table: TableName) -> bool:
+        return self.describe(table) is not None
+
+    def create_index(self, table: TableName, index: Index) -> None:
+        self.rows(index.statement(table))
+
+    def drop_index(self, table: TableName, name: str) -> None:
+        self.rows(f"DROP INDEX IF EXISTS {replace(table, name=name).sql}")
+
+    def adopt_types(self, definitions: Sequence[Any]) -> None:  # noqa: B027
+        """Make or extend the types that `Reader.custom_types` found in a database of this kind."""
+
     def create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
         """Create the table and mark it as ours. Its key may wait for `add_key`."""
-        if table.schema and not self.has_schema(table.schema):
-            self.rows(f"CREATE SCHEMA {quoted(table.schema)}")
+        if table.schema:
+            self.ensure_schema(table.schema)
         self.rows(f"CREATE TABLE {table.sql} ({definitions(columns)})")
         self.rows(f"COMMENT ON TABLE {table.sql} IS {literal(MADE_BY_US)}")
 
@@ -175,9 +221,8 @@ class Database(ABC):
         """Give a table that was just created and filled its key, which is faster than before."""
         self.rows(f"ALTER TABLE {table.sql} ADD PRIMARY KEY ({name_list(key)})")
 
-    def has_schema(self, name: str) -> bool:
-        found = f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {literal(name)}"
-        return bool(self.rows(found))
+    def ensure_schema(self, name: str) -> None:
+        self.rows(f"CREATE SCHEMA IF NOT EXISTS {quoted(name)}")
 
     def clear(self, table: TableName) -> None:
         self.rows(f"DELETE FROM {table.sql}")
@@ -200,6 +245,9 @@ class Database(ABC):
         """Whether the state table can be used, or made. Keeps others from making it meanwhile."""
         return True
 
+    def may_delete(self, table: TableName) -> bool:
+        return True
+
     def can_relay(self, column: Column, incoming: Type) -> bool:
         """Whether the source's undecoded values are exactly right for this column."""
         return False
@@ -211,4 +259,4 @@ class Database(ABC):
 
 
 def definitions(columns: Sequence[Column]) -> str:
-    return ", ".join(f"{quoted(column.name)} {column.declared}" for column in columns)
+    return ", ".join(f"{quoted(c.name)} {c.declared}{' NOT NULL' * c.required}" for c in columns)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.connectors.databases.dialect import Column, Database, TableName, name_list
@@ -31,18 +32,23 @@ def path_of(location: Location) -> Path:
     return location.path.resolve()
 
 
+@dataclass
+class Written:
+    path: Path
+    is_committed: bool = False
+
+
 @contextmanager
-def writing(location: Location, lock_timeout: float, context: Context) -> Iterator[Path]:
-    """The file's path, with other loads kept out. A failed first load leaves no file."""
-    path = path_of(location)
-    with locked_draft(path, lock_timeout, context):
-        is_new = not path.exists()
+def writing(location: Location, lock_timeout: float, context: Context) -> Iterator[Written]:
+    """Keeps other loads out of the file. A new one that nothing was committed to is removed."""
+    written = Written(path_of(location))
+    with locked_draft(written.path, lock_timeout, context):
+        is_new = not written.path.exists()
         try:
-            yield path
-        except BaseException:
-            if is_new:
-                path.unlink(missing_ok=True)
-            raise
+            yield written
+        finally:
+            if is_new and not written.is_committed:
+                written.path.unlink(missing_ok=True)
 
 
 def rebuild(
@@ -56,11 +62,15 @@ def rebuild(
 ) -> None:
     """Change a column's type by making the table again from `create`, its own SQL."""
     spellings = f"{re.escape(quoted(old.name))}|{re.escape(old.name)}"
-    pattern = rf"([(,]\s*(?:{spellings})\s+){re.escape(old.declared)}(?=[\s,)])"
-    changed, found = re.subn(pattern, lambda match: match[1] + new.declared, create)
+    pattern = rf"([(,]\s*(?:{spellings})\s+){re.escape(old.declared)}( NOT NULL)?(?=[\s,)])"
+
+    def declaration(match: re.Match[str]) -> str:
+        return match[1] + new.declared + ((match[2] or "") if new.required else "")
+
+    changed, found = re.subn(pattern, declaration, create)
     described = database.describe(table)
     if found != 1 or described is None:
-        raise HeadraceError(f"cannot widen column {old.name!r}. Change it to {new.declared}")
+        raise HeadraceError(f"cannot alter column {old.name!r}. Change it to {new.declared}")
     names = [column.name for column in described.columns if not column.computed]
     values = [cast.format(quoted(n)) if n == old.name else quoted(n) for n in names]
     copy = TableName("temp", "_headrace_copy").sql

@@ -1,10 +1,17 @@
 """Keeps a table's columns in step with what is loaded into it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import Column, Database, TableName, Target, definitions
+from headrace.connectors.databases.dialect import (
+    Column,
+    Database,
+    Described,
+    TableName,
+    definitions,
+)
 from headrace.connectors.databases.fitting import Feed
 from headrace.connectors.matching import paired, report_drift
 from headrace.flow.context import Context
@@ -15,7 +22,7 @@ from headrace.table import types
 
 def plan_feeds(
     database: Database,
-    target: Target | None,
+    target: Described | None,
     schema: pa.Schema,
     key: Sequence[str],
     name: str,
@@ -45,17 +52,18 @@ def plan_feeds(
 def evolve(
     database: Database, table: TableName, have: dict[str, Column], want: Sequence[Column]
 ) -> list[str]:
-    """Add and widen columns, note them in `have`, and say what was widened."""
+    """Add and widen columns, note them in `have`, and say which types changed."""
     widened = []
     for column in want:
         old = have.get(column.name)
         if old is None:
+            column = replace(column, required=False)  # the rows that are there have no value
             database.rows(f"ALTER TABLE {table.sql} ADD COLUMN {definitions([column])}")
         elif old.declared != column.declared:
             _refuse_rounding(database, table, old, column)
             database.retype(table, old, column)
             widened.append(
-                f"column {column.name!r} is widened from {old.declared} to {column.declared}"
+                f"column {column.name!r} changed from {old.declared} to {column.declared}"
             )
         have[column.name] = column
     return widened

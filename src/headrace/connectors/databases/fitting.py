@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from headrace.connectors.databases.dialect import Bulk, Column, Database
 from headrace.connectors.matching import refuse_nulls
@@ -28,6 +29,8 @@ class Feed:
     column: Column
     is_key: bool
     may_widen: bool
+    may_become_text: bool = False
+    """For a replica, which must follow its source even to a value of another kind."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +84,10 @@ class Fitter:
     def _widened(self, batch: Batch, index: int) -> Shape | None:
         feeds = self.shape.feeds
         feed = feeds[index]
-        for column in self._database.widenings(feed.column, feed.type) if feed.may_widen else ():
+        columns = self._database.widenings(feed.column, feed.type) if feed.may_widen else []
+        if feed.may_become_text and feed.type.arrow == pa.string():
+            columns.append(self._database.column_for(feed.column.name, types.TEXT))
+        for column in columns:
             wider = replace(feed.column, declared=column.declared, type=column.type)
             shape = self._shaped([*feeds[:index], replace(feed, column=wider), *feeds[index + 1 :]])
             with suppress(_MisfitError):

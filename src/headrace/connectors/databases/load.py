@@ -4,113 +4,124 @@ Rows go straight into the table where they can. With a key, or when other tables
 rows that are being replaced, they go through a staging table.
 """
 
-from bisect import bisect_right
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from itertools import groupby
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
-from headrace.connectors.databases.dialect import (
-    Column,
-    Database,
-    RefusedError,
-    TableName,
-    definitions,
-)
+from headrace.connectors.databases.dialect import Column, Database, TableName, definitions
 from headrace.connectors.databases.evolution import evolve, plan_feeds
-from headrace.connectors.databases.fitting import ROW_NUMBER, Feed, Fitted, Fitter
+from headrace.connectors.databases.fitting import ROW_NUMBER, Feed
 from headrace.connectors.databases.merging import Merge
-from headrace.connectors.databases.state import STATE_TABLE, State
+from headrace.connectors.databases.sending import Sender
+from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE, State
 from headrace.connectors.matching import key_columns
 from headrace.flow.context import Context
-from headrace.flow.errors import DataError, HeadraceError, UsageError
+from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import UnknownNameError
-from headrace.table.batch import Origin
-from headrace.table.plan import RawRows, Scan
-from headrace.table.threads import prefetched
+from headrace.table.plan import Scan
 
 
 class DatabaseLoad(Load):
     def __init__(
-        self, database: Database, table: str, name: str, options: WriteOptions, context: Context
+        self,
+        database: Database,
+        table: str | TableName,
+        name: str,
+        options: WriteOptions,
+        context: Context,
+        until_closed: ExitStack,
     ) -> None:
+        """`until_closed` is left once the connection is."""
         self.name = name
         self._database, self._options, self._context = database, options, context
+        self._until_closed = until_closed
         self._table = database.lock(table)
         self._target = database.describe(self._table)
+        if self._target and self._target.is_view:
+            raise HeadraceError(f"{name} is a view, not a table")
         self._state = State(database, self._table)
         self.blocked_by = database.holds(self._table)
         # An append does not ask, so that a role that may only insert can do it.
-        asks = self._target is not None and options.mode is not Mode.APPEND
-        self._held_rows = asks and bool(database.rows(f"SELECT 1 FROM {self._table.sql} LIMIT 1"))
+        self._held_rows = options.mode is not Mode.APPEND and self._has_rows()
         self._columns = {c.name: c for c in self._target.columns} if self._target else {}
-        replaces = self._target is not None and options.mode is Mode.REPLACE
-        self._references = self._target.references if self._target and replaces else ()
+        self._replaces = self._target is not None and options.mode is Mode.REPLACE
+        self._references = self._target.references if self._target and self._replaces else ()
         self._staging: dict[str, Column] | None = None
-        self._staged: list[Any] = []
-        self._taken = 0
-        self._firsts: list[int] = []
-        self._origins: list[Origin] = []
+        self._bookmarks: dict[str, str] = {}
 
     def holds_rows(self) -> bool:
         return self._held_rows
 
     def receipt(self) -> Loaded | None:
-        return self._state.receipt(self._context.occasion, self.name)
+        found = self._state.get(RECEIPT, self._context.occasion)
+        return Loaded(target=self.name, **json.loads(found)) if found else None
+
+    def bookmark(self, name: str) -> str | None:
+        return self._state.get(BOOKMARK, name) if self._has_rows() else None
+
+    def keep_bookmark(self, name: str, value: str) -> None:
+        self._bookmarks[name] = value
 
     def prepare(self, scan: Scan) -> None:
-        database, self._scan = self._database, scan
+        database = self._database
         if not scan.schema.names and self._target is None:
             raise HeadraceError(f"the input is empty, so {self.name} cannot be made from it")
         key = key_columns(self._wanted_key(), scan.schema.names)
-        self._feeds: Sequence[Feed] = plan_feeds(
-            database, self._target, scan.schema, key, self.name, self._context
-        )
-        self._key = self._key_in_table(key)
-        if self._feeds and (self._key or self._references):
-            self._staging = {feed.column.name: feed.column for feed in self._feeds}
-            columns = [
-                definitions([c]) + " NOT NULL" * (c.name in self._key)
-                for c in self._staging.values()
-            ]
-            columns.append(f"{ROW_NUMBER} {database.counter}")
-            database.rows(f"CREATE TEMP TABLE {database.staging.sql} ({', '.join(columns)})")
+        feeds = self._plan_feeds(scan, key)
+        self._key = self._key_in_table(key, feeds)
+        if feeds and (self._key or self._references):
+            self._staging = {
+                feed.column.name: replace(feed.column, required=feed.is_key) for feed in feeds
+            }
+            columns = (
+                f"{definitions(list(self._staging.values()))}, {ROW_NUMBER} {database.counter}"
+            )
+            database.rows(f"CREATE TEMP TABLE {database.staging.sql} ({columns})")
+            self._sender = Sender(
+                database, scan, feeds, database.staging, self.name, self._shape_staging
+            )
         else:
-            self._shape_table()
+            self._sender = Sender(database, scan, feeds, self._table, self.name, self._shape_table)
             self._clear_if_replacing()
-        self._fitter = Fitter(database, self._feeds, numbered=self._staging is not None)
+            self._shape_table()
 
     def stage(self, partitions: Sequence[Any]) -> None:
-        fresh = [partition for partition in partitions if partition not in self._staged]
-        self._staged += fresh
-        relays = all(self._database.can_relay(feed.column, feed.type) for feed in self._feeds)
-        if self._scan.relay and self._feeds and relays:
-            for partition in fresh:
-                self._relay(partition)
-        else:
-            self._send(fresh)
+        self._sender.send(partitions)
+        self.received = self._sender.sent
 
     def publish(self) -> Loaded:
-        database, superseded, inserted = self._database, 0, self.received
-        self._account_for(self.received - self._taken)
+        superseded, inserted = 0, self.received
+        self._account_for(self.received - self._sender.taken)
         if self._staging is not None:
             self._shape_table()
             superseded, inserted = self._merge()
-        if self._target is None and self._key:
-            database.add_key(self._table, self._key)
-        if self._target is not None and self.received:
-            database.advance_counters(self._table, [feed.column for feed in self._feeds])
+        self._finish_table()
         rows = self.received - superseded
         loaded = Loaded(target=self.name, rows=rows, updated=rows - inserted, superseded=superseded)
-        if not self._state.keep_receipt(self._context.occasion, loaded):
-            self._context.notice(
-                f"{self.name}: this role may not write {STATE_TABLE}, so the load has no receipt "
-                "and a retry of it would load again"
-            )
-        with self._context.uninterrupted():
-            database.commit()
+        if self._target is None or self._replaces:
+            self._state.forget_bookmarks()
+        for name, value in self._bookmarks.items():
+            if not self._state.put(BOOKMARK, name, value):
+                raise HeadraceError(
+                    f"this role may not write {STATE_TABLE}, which holds the bookmark"
+                )
+        # What a bookmark vouches for is not loaded twice, so it needs no receipt.
+        if not self._bookmarks:
+            self._keep_receipt(loaded)
+        self._until_closed.enter_context(self._context.uninterrupted())
+        self._database.commit()
         return loaded
+
+    def _has_rows(self) -> bool:
+        any_row = f"SELECT 1 FROM {self._table.sql} LIMIT 1"
+        return self._target is not None and bool(self._database.rows(any_row))
+
+    def _plan_feeds(self, scan: Scan, key: Sequence[str]) -> list[Feed]:
+        return plan_feeds(self._database, self._target, scan.schema, key, self.name, self._context)
 
     def _wanted_key(self) -> Sequence[str]:
         if self._options.key or self._options.mode is not Mode.MERGE:
@@ -119,8 +130,8 @@ class DatabaseLoad(Load):
             raise UsageError(f"merging needs a key, and {self.name} has no primary key. Name one")
         return self._target.key
 
-    def _key_in_table(self, key: Sequence[str]) -> list[str]:
-        names = {feed.source: feed.column.name for feed in self._feeds}
+    def _key_in_table(self, key: Sequence[str], feeds: Sequence[Feed]) -> list[str]:
+        names = {feed.source: feed.column.name for feed in feeds}
         for computed in (name for name in key if name not in names):
             raise UsageError(f"column {computed!r} is computed in {self.name}, so it is no key")
         if self._options.mode is Mode.MERGE and self._held_rows:
@@ -128,81 +139,72 @@ class DatabaseLoad(Load):
                 raise UnknownNameError("column", new, self._columns, self.name)
         return [names[name] for name in key]
 
+    def _primary_key(self) -> Sequence[str]:
+        return self._key
+
+    def _shape_staging(self) -> None:
+        assert self._staging is not None
+        have = self._staging
+        want = [replace(c, required=have[c.name].required) for c in self._sender.columns]
+        evolve(self._database, self._database.staging, have, want)
+
     def _shape_table(self) -> None:
-        columns = [feed.column for feed in self._feeds]
+        columns = self._sender.columns
         if not self._columns:
-            self._database.create(self._table, columns, self._key)
+            self._database.create(self._table, columns, self._primary_key())
             self._columns = {column.name: column for column in columns}
         for change in evolve(self._database, self._table, self._columns, columns):
             if self._target is not None:
                 self._context.notice(f"{self.name}: {change}")
 
+    def _finish_table(self) -> None:
+        if self._target is None and self._primary_key():
+            self._database.add_key(self._table, self._primary_key())
+        if self._target is not None and self.received:
+            self._database.advance_counters(self._table, self._sender.columns)
+
     def _clear_if_replacing(self) -> None:
         if self._references:
             Merge(self._database, self._table, [], [], False).drop_absent(self._references)
-        elif self._target is not None and self._options.mode is Mode.REPLACE:
+        elif self._replaces:
             self._database.clear(self._table)
 
-    def _send(self, partitions: Sequence[Any]) -> None:
-        def fitted() -> Generator[Fitted, None, None]:
-            with closing(self._scan.batches(partitions)) as batches:
-                yield from (self._fitter.fit(batch) for batch in batches if len(batch))
+    def _plan_merge(self) -> Merge:
+        columns, key, target = self._sender.columns, self._key, self._target
+        loaded = {column.name for column in columns}
+        others = [c for name, c in self._columns.items() if name not in loaded and not c.computed]
+        merge = partial(Merge, self._database, self._table, columns)
+        if self._references:
+            pointed_to = next(
+                (r.columns for r in self._references if set(r.columns) <= loaded), key
+            )
+            return merge(pointed_to, bool(pointed_to), reset=others)
+        if target is None or self._options.mode is not Mode.MERGE:
+            return merge(key, False)
+        reset = [column for column in others if self._is_reset(column)]
+        reinserts = not target.references and self._reinserts()
+        return merge(key, True, reset, [c for c in others if c not in reset] if reinserts else None)
 
-        def messages(stretch: Iterator[Fitted]) -> Iterator[Any]:
-            for item in stretch:
-                self._note(item.rows, item.origin)
-                yield item.message
+    def _is_reset(self, column: Column) -> bool:
+        """Whether a column that the input lacks loses its value in a row that is merged."""
+        return False
 
-        with closing(prefetched(fitted(), self._scan.interrupt)) as items:
-            for shape, stretch in groupby(items, lambda item: item.shape):
-                self._feeds = shape.feeds
-                if self._staging is None:
-                    self._shape_table()
-                else:
-                    columns = [feed.column for feed in self._feeds]
-                    evolve(self._database, self._database.staging, self._staging, columns)
-                with self._rows_named(self.received):
-                    self._taken += shape.bulk.send(self._destination, messages(stretch))
-
-    def _relay(self, partition: Any) -> None:
-        def counted(chunks: Iterator[RawRows]) -> Generator[RawRows, None, None]:
-            for chunk in chunks:
-                if not self._firsts or self._firsts[-1] < start:
-                    self._note(0, chunk.origin)
-                self.received += chunk.rows
-                yield chunk
-
-        assert self._scan.relay
-        start, columns = self.received, [feed.column for feed in self._feeds]
-        chunks = self._scan.relay(partition, [feed.source for feed in self._feeds])
-        with closing(chunks), self._rows_named(start):
-            self._taken += self._database.relay(self._destination, columns, counted(chunks))
-
-    @property
-    def _destination(self) -> TableName:
-        return self._table if self._staging is None else self._database.staging
+    def _reinserts(self) -> bool:
+        return not self._database.updates_faithfully
 
     def _merge(self) -> tuple[int, int]:
-        columns = [feed.column for feed in self._feeds]
-        loaded = {column.name for column in columns}
-        key, reset = self._key, []
-        updates = self._options.mode is Mode.MERGE and self._target is not None
-        if self._references:
-            pointed_to = (r.columns for r in self._references if set(r.columns) <= loaded)
-            key = list(next(pointed_to, key))
-            reset = [c for n, c in self._columns.items() if n not in loaded and not c.computed]
-            updates = bool(key)
-        merge = Merge(self._database, self._table, columns, key, updates, reset)
-        if updates:
+        """The numbers of rows that were superseded and inserted."""
+        merge = self._plan_merge()
+        if merge.updates:
             self._database.before_merge(self._table)
-        superseded = merge.drop_superseded() if key else 0
+        superseded = merge.drop_superseded() if merge.key else 0
         if self._references:
             merge.drop_absent(self._references)
         else:
             self._clear_if_replacing()
-        with self._rows_named(0):
+        with self._sender.rows_named():
             inserted = merge.apply(self.received)
-        if updates:
+        if merge.updates:
             return superseded, inserted
         self._account_for(self.received - superseded - inserted)
         return superseded, self.received - superseded
@@ -213,21 +215,10 @@ class DatabaseLoad(Load):
         if missing:
             self._context.notice(f"{self.name}: its triggers or rules diverted {missing:,} rows")
 
-    def _note(self, rows: int, origin: Origin) -> None:
-        self._firsts.append(self.received)
-        self._origins.append(origin)
-        self.received += rows
-
-    @contextmanager
-    def _rows_named(self, start: int) -> Iterator[None]:
-        """Turn the database's number for a row that it refused into that row's place."""
-        try:
-            yield
-        except RefusedError as error:
-            place = None
-            if error.row is not None and self._firsts:
-                index = bisect_right(self._firsts, start + error.row) - 1
-                place = self._origins[index].place(start + error.row - self._firsts[index])
-            sources = {feed.column.name: feed.source for feed in self._feeds}
-            column = sources.get(error.column or "", error.column)
-            raise DataError(f"{self.name} refuses a row: {error}", place, column) from None
+    def _keep_receipt(self, loaded: Loaded) -> None:
+        counts = {name: count for name, count in vars(loaded).items() if name != "target"}
+        if not self._state.put(RECEIPT, self._context.occasion, json.dumps(counts)):
+            self._context.notice(
+                f"{self.name}: this role may not write {STATE_TABLE}, so the load has no receipt "
+                "and a retry of it would load again"
+            )

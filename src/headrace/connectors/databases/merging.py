@@ -1,7 +1,7 @@
 """The SQL that moves staged rows into their table. It is the same in every database."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headrace.connectors.databases.dialect import (
     Column,
@@ -29,13 +29,16 @@ class Merge:
     """Whether a staged row takes the place of the row with its key."""
     reset: Sequence[Column] = ()
     """Columns that an updated row gets the default of."""
+    carried: Sequence[Column] | None = None
+    """If given, a row is updated by deleting it and inserting it again, with these columns as they
+    were. So rows can exchange unique values, which an UPDATE checks too early."""
 
     def drop_superseded(self) -> int:
         staging, key = self.database.staging.sql, name_list(self.key)
         repeated = f"SELECT {key}, max({ROW_NUMBER}) AS {ROW_NUMBER} FROM {staging} GROUP BY {key}"
         return self.database.change(
             f"DELETE FROM {staging} WHERE {ROW_NUMBER} IN (SELECT s.{ROW_NUMBER} FROM {staging} s "
-            f"JOIN ({repeated} HAVING count(*) > 1) t ON {_same(self.key)} "
+            f"JOIN ({repeated} HAVING count(*) > 1) t ON {same_key(self.key)} "
             f"WHERE s.{ROW_NUMBER} < t.{ROW_NUMBER})"
         )
 
@@ -81,8 +84,8 @@ class Merge:
         names = [column.name for column in self.columns]
         source = f"{database.staging.sql} s"
         if self.updates:
-            self._update(condition)
-            source += f" LEFT JOIN {table} t ON {_same(self.key)}"
+            (self._update if self.carried is None else self._reinsert)(condition)
+            source += f" LEFT JOIN {table} t ON {same_key(self.key)}"
             condition += f" AND t.{quoted(self.key[0])} IS NULL"
         order = f" ORDER BY s.{ROW_NUMBER}" if database.sorts_cheaply and self.updates else ""
         into = database.insert.format(table=table, columns=name_list(names))
@@ -90,13 +93,28 @@ class Merge:
             f"{into} SELECT {name_list(names, 's.')} FROM {source} WHERE {condition}{order}"
         )
 
+    def _reinsert(self, condition: str) -> None:
+        database, table, staging = self.database, self.table.sql, self.database.staging.sql
+        moved = replace(database.staging, name="_headrace_moved").sql
+        own, old = ([column.name for column in part] for part in (self.columns, self.carried or ()))
+        values = ", ".join(filter(None, [name_list(own, "s."), name_list(old, "t.")]))
+        matching = f"{same_key(self.key)} AND {condition}"
+        database.rows(
+            f"CREATE TEMP TABLE {moved} AS "
+            f"SELECT {values} FROM {staging} s, {table} t WHERE {matching}"
+        )
+        database.rows(f"DELETE FROM {table} AS t WHERE {among(self.key, moved)}")
+        into = database.insert.format(table=table, columns=name_list([*own, *old]))
+        database.rows(f"{into} SELECT * FROM {moved}")
+        database.rows(f"DROP TABLE {moved}")
+
     def _update(self, condition: str) -> None:
         database, table, staging = self.database, self.table.sql, self.database.staging.sql
-        matching = f"{_same(self.key)} AND {condition}"
+        matching = f"{same_key(self.key)} AND {condition}"
         others = [column for column in self.columns if column.name not in self.key]
         for column in others:
             differs = f"SELECT 1 FROM {table} t, {staging} s WHERE {matching} AND NOT"
-            if column.identity and database.rows(f"{differs} {_same([column.name])} LIMIT 1"):
+            if column.identity and database.rows(f"{differs} {same_key([column.name])} LIMIT 1"):
                 raise RefusedError("the row has another identity in the table", column=column.name)
         values = {c.name: f"s.{quoted(c.name)}" for c in others if not c.identity}
         values |= {c.name: c.default or "NULL" for c in self.reset if not c.identity}
@@ -121,8 +139,13 @@ class Merge:
             )
 
     def _is_staged(self, key: Sequence[str]) -> str:
-        return f"EXISTS (SELECT 1 FROM {self.database.staging.sql} s WHERE {_same(key)})"
+        return f"EXISTS (SELECT 1 FROM {self.database.staging.sql} s WHERE {same_key(key)})"
 
 
-def _same(key: Sequence[str]) -> str:
+def among(key: Sequence[str], table: str) -> str:
+    """Whether the key of `t` is one of another table's, in the form that uses the index of `t`."""
+    return f"({name_list(key, 't.')}) IN (SELECT {name_list(key)} FROM {table})"
+
+
+def same_key(key: Sequence[str]) -> str:
     return " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}" for name in key)

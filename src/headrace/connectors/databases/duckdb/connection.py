@@ -40,7 +40,6 @@ def explained(location: Location) -> Iterator[None]:
 def connected(
     location: Location, seconds: float, context: Context, *, writes: bool
 ) -> Iterator[Connection]:
-    """A connection inside a transaction."""
     path = embedded.path_of(location)
     if not writes:
         existing(location)
@@ -52,12 +51,19 @@ def connected(
         try:
             if is_ours:
                 connection.execute(f"SET temp_directory = {literal(spill)}")
-            connection.execute("SET SESSION TimeZone = 'UTC'; SET enable_progress_bar = false")
-            connection.execute("BEGIN" if writes else "BEGIN TRANSACTION READ ONLY")
             yield connection
         finally:
             connection.close()
             embedded.open_files.remove(path)
+
+
+@contextmanager
+def in_transaction(file: Connection, access: str) -> Iterator[Connection]:
+    """A connection of its own, whose temporary tables and uncommitted rows go with it."""
+    with file.cursor() as connection:
+        connection.execute("SET SESSION TimeZone = 'UTC'; SET enable_progress_bar = false")
+        connection.execute(f"BEGIN TRANSACTION {access}")
+        yield connection
 
 
 @contextmanager

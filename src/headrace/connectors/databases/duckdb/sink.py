@@ -2,12 +2,11 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -16,30 +15,27 @@ import pyarrow.compute as pc
 
 from headrace.connectors.databases import embedded
 from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
     Bulk,
     Column,
     Database,
-    Reference,
+    Described,
     RefusedError,
     TableName,
-    Target,
     literal,
     name_list,
 )
+from headrace.connectors.databases.duckdb.catalog import DIALECT, describe, is_table, type_of
 from headrace.connectors.databases.duckdb.connection import (
     Connection,
     lookup_name,
     streaming,
     table_names,
 )
-from headrace.flow.errors import HeadraceError
+from headrace.connectors.databases.queries import parameters_in, statements
 from headrace.flow.names import find, quoted
 from headrace.table import arrays
-from headrace.table.duck import complaint, exported, sandbox
-from headrace.table.types import Meaning, Native, Type
-
-DIALECT = "duckdb"
+from headrace.table.duck import complaint, sandbox
+from headrace.table.types import Meaning, Type
 
 _DECLARED = {
     "null": "VARCHAR",
@@ -55,9 +51,10 @@ _GROUP_ROWS = 122_880
 class DuckDbDatabase(Database):
     name = "DuckDB"
     has_savepoints = False
+    updates_faithfully = False  # it skips a value that compares equal, as 30 days does to 1 month
 
-    def __init__(self, connection: Connection, path: Path) -> None:
-        self._connection, self._path = connection, path
+    def __init__(self, connection: Connection, file: embedded.Written) -> None:
+        self._connection, self._file = connection, file
 
     def rows(self, sql: str) -> list[Any]:
         with _refusals():
@@ -68,50 +65,37 @@ class DuckDbDatabase(Database):
 
     def commit(self) -> None:
         self.rows("COMMIT")
+        self._file.is_committed = True
 
-    def lock(self, table: str) -> TableName:
+    def lock(self, table: str | TableName) -> TableName:
         tables = table_names(self._connection)
-        found = find(lookup_name(table), tables, "table")
+        found = find(lookup_name(str(table)), tables, "table")
         if found:
             return tables[found]
-        name, [(catalog,)] = TableName.parse(table), self.rows("SELECT current_database()")
+        name, [(catalog,)] = TableName.parse(str(table)), self.rows("SELECT current_database()")
         return TableName(name.schema or "main", name.name, catalog)
 
     def holds(self, table: TableName) -> frozenset[str]:
-        return frozenset([str(self._path)])
+        return frozenset([str(self._file.path)])
 
-    def describe(self, table: TableName) -> Target | None:
-        here = _is(table)
-        if self.rows(
-            f"SELECT 1 FROM duckdb_views() WHERE {here.replace('table_name', 'view_name', 1)}"
-        ):
-            raise HeadraceError(f"{table.name} is a view, not a table")
-        found = self.rows(f"SELECT comment, sql FROM duckdb_tables() WHERE {here}")
-        if not found:
-            return None
-        [(comment, create)] = found
-        columns = [
-            Column(name, type, _type_of(type), not nullable, default, _computed(name, type, create))
-            for name, type, nullable, default in self.rows(
-                "SELECT column_name, data_type, is_nullable, column_default "
-                f"FROM duckdb_columns() WHERE {here} ORDER BY column_index"
-            )
-        ]
-        constraints = "FROM duckdb_constraints() WHERE constraint_type ="
-        keys = self.rows(f"SELECT constraint_column_names {constraints} 'PRIMARY KEY' AND {here}")
-        references = [
-            Reference(replace(table, name=child).sql, own, pointed)
-            for child, own, pointed in self.rows(
-                "SELECT table_name, constraint_column_names, referenced_column_names "
-                f"{constraints} 'FOREIGN KEY' AND table_name <> referenced_table "
-                f"AND {here.replace('table_name', 'referenced_table', 1)}"
-            )
-        ]
-        return Target(columns, keys[0][0] if keys else [], comment == MADE_BY_US, references)
+    def describe(self, table: TableName) -> Described | None:
+        return next(iter(describe(self._connection, table).values()), None)
+
+    def exists(self, table: TableName) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM duckdb_tables() WHERE {is_table(table)}"))
+
+    def script(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
+        rows = []
+        for statement in statements(sql):
+            own = {name: values[name] for name in parameters_in(statement)}
+            result = self._connection.execute(statement, own or None)
+            is_count = [column[0] for column in result.description or ()] == ["Count"]
+            rows = [] if is_count else result.fetchall()
+        return rows
 
     def column_for(self, name: str, type: Type) -> Column:
         declared = _declared_for(type)
-        return Column(name, declared, _type_of(declared))
+        return Column(name, declared, type_of(declared))
 
     def carrier(self, column: Column, incoming: Type) -> Type:
         endless = (
@@ -135,10 +119,10 @@ class DuckDbDatabase(Database):
     def retype(self, table: TableName, old: Column, new: Column) -> None:
         """ALTER refuses a key column, a table with an index, and rows added in this transaction."""
         [(create, comment)] = self.rows(
-            f"SELECT sql, comment FROM duckdb_tables() WHERE {_is(table)}"
+            f"SELECT sql, comment FROM duckdb_tables() WHERE {is_table(table)}"
         )
         after = [
-            sql for (sql,) in self.rows(f"SELECT sql FROM duckdb_indexes() WHERE {_is(table)}")
+            sql for (sql,) in self.rows(f"SELECT sql FROM duckdb_indexes() WHERE {is_table(table)}")
         ]
         after += [f"COMMENT ON TABLE {table.sql} IS {literal(comment)}"] if comment else []
         embedded.rebuild(self, table, old, new, create, after)
@@ -158,7 +142,9 @@ class DuckDbDatabase(Database):
 
     def _send(self, names: Sequence[str], table: TableName, messages: Iterable[Any]) -> int:
         taken, messages = 0, iter(messages)
-        indexed = self.rows(f"SELECT 1 FROM duckdb_tables() WHERE {_is(table)} AND index_count > 0")
+        indexed = self.rows(
+            f"SELECT 1 FROM duckdb_tables() WHERE {is_table(table)} AND index_count > 0"
+        )
         for first in messages:
             batches = deque([first, *islice(messages, _INSERT_BYTES // max(first.nbytes, 1 << 16))])
             # It compresses a row group at a time, and would spill one that does not fit.
@@ -184,34 +170,6 @@ def _refusals() -> Iterator[None]:
         yield
     except (duckdb.ConstraintException, duckdb.ConversionException) as error:
         raise RefusedError(complaint(error)) from None
-
-
-def _is(table: TableName) -> str:
-    if table.schema == "temp":
-        return f"table_name = {literal(table.name)} AND database_name = 'temp'"
-    return (
-        f"table_name = {literal(table.name)} AND schema_name = {literal(table.schema or 'main')} "
-        "AND database_name = current_database()"
-    )
-
-
-def _computed(name: str, type: str, create: str) -> bool:
-    """The catalog tells a generated column from one with a default only in the table's SQL."""
-    return any(
-        f"{before}{spelled} {type} GENERATED ALWAYS" in create
-        for before in ("(", ", ")
-        for spelled in (name, quoted(name))
-    )
-
-
-@lru_cache(maxsize=256)
-def _type_of(declared: str) -> Type:
-    with sandbox() as connection:
-        sample = connection.sql(f"SELECT CAST(NULL AS {declared}) AS value LIMIT 0")
-        _, type = exported("value", sample.types[0], sample.to_arrow_table().schema[0])
-        if sample.types[0].id == "array":
-            type = Type(pa.list_(type.arrow.value_field))
-    return replace(type, native=Native(DIALECT, declared))
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.databases.connector import Selection
+from headrace.connectors.databases.duckdb.catalog import DIALECT, is_table
 from headrace.connectors.databases.duckdb.connection import (
     Connection,
     explained,
@@ -16,9 +16,9 @@ from headrace.connectors.databases.duckdb.connection import (
     streaming,
     table_names,
 )
-from headrace.connectors.databases.duckdb.sink import DIALECT
 from headrace.connectors.databases.embedded import path_of
 from headrace.connectors.databases.queries import subquery
+from headrace.connectors.databases.reader import Selection
 from headrace.connectors.databases.selected import Selected, Selecting, outside_calendar
 from headrace.flow.context import Context
 from headrace.flow.names import require
@@ -40,15 +40,17 @@ def scan(
         tables = table_names(connection)
         name = require(lookup_name(options.table or ""), tables, "table", str(selection.location))
         source = tables[name].sql
+        stored = f"SELECT 1 FROM duckdb_tables() WHERE {is_table(tables[name])}"
+        streams = bool(connection.execute(stored).fetchall())
     else:
-        source = subquery(options.query)
+        source, streams = subquery(options.query), selection.streams
     described = connection.sql(f"SELECT * FROM {source} LIMIT 0", params=values)
     fields = zip(described.types, described.to_arrow_table().schema, strict=True)
     columns = [_selected(f"c{index}", type, field) for index, (type, field) in enumerate(fields)]
     aliased = f"{source} s({', '.join(column.alias for column in columns)})"
 
     rows, batch_rows, batch_bytes = 0, _BATCH_ROWS, 0.0
-    if options.query is None:
+    if streams:
         rows, widest = _size(connection, aliased, columns)
         batch_rows = max(min(_BATCH_BYTES // widest, _BATCH_ROWS), 1)
         batch_bytes = widest * min(rows, _VECTOR_ROWS)
@@ -63,8 +65,8 @@ def scan(
     selecting = Selecting(
         selection.label, columns, [None], fetch, lambda s: query(s).fetchall()[0], rows
     )
-    # A query may sort or join, and a list may be of any size. Those get what DuckDB wants.
-    is_open = options.query or any(column.type.family == "nested" for column in columns)
+    # A query or view may sort or join, and a list may be of any size. Those get what DuckDB wants.
+    is_open = not streams or any(column.type.family == "nested" for column in columns)
     limit = nullcontext() if is_open else streaming(connection, len(columns), batch_bytes)
     with limit, selecting.scan(context, final) as opened:
         holds = frozenset([str(path_of(selection.location))])

@@ -1,39 +1,39 @@
 """PostgreSQL."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-from headrace.connectors.databases.connector import DatabaseConnector, QueryOptions, Selection
+from headrace.connectors.databases.connector import DatabaseConnector, Transactions
 from headrace.connectors.databases.dialect import Database
-from headrace.connectors.databases.postgres import source
-from headrace.connectors.databases.postgres.catalog import table_names
-from headrace.connectors.databases.postgres.connection import connected
+from headrace.connectors.databases.postgres.pool import Pool
+from headrace.connectors.databases.postgres.reader import PostgresReader
 from headrace.connectors.databases.postgres.sink import PostgresDatabase
+from headrace.connectors.databases.reader import Reader
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
-from headrace.table.plan import Scan
 
 
 class Postgres(DatabaseConnector):
     name = "Postgres"
-
-    def tables(self, location: Location) -> list[str]:
-        with connected(location, QueryOptions.lock_timeout) as connection:
-            return table_names(connection)
-
-    @contextmanager
-    def scan(self, selection: Selection, context: Context, final: bool) -> Iterator[Scan]:
-        with (
-            connected(selection.location, selection.options.lock_timeout) as connection,
-            source.scan(connection, selection, context, final) as scan,
-        ):
-            yield scan
+    dialect = PostgresReader.dialect
+    writers = 4
+    names_ignore_case = PostgresDatabase.names_ignore_case
 
     @contextmanager
-    def transaction(
+    def reader(self, location: Location, lock_timeout: float, context: Context) -> Iterator[Reader]:
+        with closing(Pool(location, lock_timeout)) as pool, pool.session() as holder:
+            yield PostgresReader(location, pool, holder)
+
+    @contextmanager
+    def writer(
         self, location: Location, lock_timeout: float, context: Context
-    ) -> Iterator[Database]:
-        with connected(location, lock_timeout) as connection:
-            # Whatever the role's default: each statement must see what the lock's last holder did.
-            connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-            yield PostgresDatabase(connection, lock_timeout, context)
+    ) -> Iterator[Transactions]:
+        @contextmanager
+        def transaction() -> Iterator[Database]:
+            with pool.session() as (connection, catalog):
+                # Whatever the role's default: a statement must see what the lock's last holder did.
+                connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                yield PostgresDatabase(connection, catalog, lock_timeout, context)
+
+        with closing(Pool(location, lock_timeout)) as pool:
+            yield transaction

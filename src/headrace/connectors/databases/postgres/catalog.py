@@ -1,20 +1,31 @@
 """What the Postgres catalog says about types and tables."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psycopg
 
-from headrace.connectors.databases.dialect import MADE_BY_US, Column, Reference, TableName, Target
+from headrace.connectors.databases.dialect import (
+    MADE_BY_US,
+    Column,
+    Described,
+    Index,
+    Reference,
+    TableName,
+)
 from headrace.connectors.databases.postgres.connection import Connection
 from headrace.connectors.databases.postgres.types import PgType
-from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find
 from headrace.table.types import Native
 
-_RELATIONS = """
+RELATIONS = """
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
 """
+NAMED = """unnest($1::text[], $2::text[]) wanted(schema, name)
+    JOIN pg_namespace n ON nspname = wanted.schema::name
+    JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = wanted.name::name"""
+"""The relations whose names are given as `name_arrays`."""
 _TYPE = """
     SELECT format_type(oid, $2), format_type(oid, NULL), typtype::text, typbasetype, typtypmod,
            CASE WHEN typnamespace = 'pg_catalog'::regnamespace THEN typname END,
@@ -22,30 +33,42 @@ _TYPE = """
             AND e.typarray = t.oid AND e.typdelim = ',')
     FROM pg_type t WHERE oid = $1
 """
-_COLUMNS = """
-    SELECT attname, format_type(atttypid, atttypmod), atttypid, atttypmod, attnotnull,
-           CASE WHEN atthasdef OR attidentity <> '' THEN 'DEFAULT' END,
-           attgenerated <> '', attidentity = 'a'
-    FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum
-"""
-_NAMES = """(SELECT array_agg(attname::text ORDER BY place)
+_NAMES = """(SELECT json_agg(attname ORDER BY place)
     FROM unnest({numbers}) WITH ORDINALITY k(number, place)
     JOIN pg_attribute ON attrelid = {table} AND attnum = number)"""
 _OWN_COLUMNS = _NAMES.format(numbers="conkey", table="conrelid")
-_KEY = f"SELECT {_OWN_COLUMNS} FROM pg_constraint WHERE conrelid = $1 AND contype = 'p'"
-_REFERENCES = f"""
-    SELECT conrelid::regclass::text, {_OWN_COLUMNS},
-           {_NAMES.format(numbers="confkey", table="confrelid")}
-    FROM pg_constraint WHERE contype = 'f' AND conrelid <> $1
-    AND (confrelid = $1 OR confrelid IN (SELECT relid FROM pg_partition_tree($1::oid::regclass)))
-    ORDER BY oid
+_DESCRIPTIONS = f"""
+    SELECT nspname, relname, relkind IN ('v', 'm'), obj_description(c.oid, 'pg_class'),
+      (SELECT json_agg(json_build_array(
+          attname, format_type(atttypid, atttypmod), atttypid::int8, atttypmod, attnotnull,
+          CASE WHEN atthasdef OR attidentity <> '' THEN 'DEFAULT' END,
+          attgenerated <> '', attidentity = 'a') ORDER BY attnum)
+       FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+      (SELECT {_OWN_COLUMNS} FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
+      (SELECT json_agg(json_build_array(conrelid::regclass::text, {_OWN_COLUMNS},
+          {_NAMES.format(numbers="confkey", table="confrelid")}) ORDER BY oid)
+       FROM pg_constraint WHERE contype = 'f' AND conrelid <> c.oid AND (confrelid = c.oid
+          OR c.relkind = 'p' AND confrelid IN (SELECT relid FROM pg_partition_tree(c.oid)))),
+      (SELECT json_agg(json_build_array(
+          i.relname, indisunique, substring(pg_get_indexdef(i.oid) FROM ' (USING \\w+ \\(.*)$'),
+          CASE WHEN indexprs IS NULL AND indpred IS NULL
+          THEN {_NAMES.format(numbers="indkey[0:indnkeyatts - 1]", table="indrelid")} END)
+          ORDER BY i.relname)
+       FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+       WHERE indrelid = c.oid AND indisvalid AND NOT indisprimary)
+    FROM {NAMED}
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
 """
+
+
+def name_arrays(tables: Sequence[TableName]) -> list[list[str | None]]:
+    return [[table.schema for table in tables], [table.name for table in tables]]
 
 
 def table_names(connection: Connection) -> list[str]:
     rows = connection.execute(
         f"SELECT CASE WHEN pg_table_is_visible(c.oid) THEN '' ELSE nspname || '.' END || relname "
-        f"{_RELATIONS} AND nspname !~ '^(pg_|information_schema$)' ORDER BY 1"
+        f"{RELATIONS} AND nspname !~ '^(pg_|information_schema$)' ORDER BY 1"
     )
     return [name for (name,) in rows]
 
@@ -53,7 +76,8 @@ def table_names(connection: Connection) -> list[str]:
 def find_table(connection: Connection, wanted: TableName) -> TableName | None:
     """By its exact name, else ignoring case. Without a schema, along the search path."""
     rows = connection.execute(
-        f"SELECT nspname, relname {_RELATIONS} AND lower(relname) = lower($2::text) AND "
+        f"SELECT nspname, relname {RELATIONS} "
+        'AND lower(relname::text COLLATE "default") = lower($2::text) AND '
         "CASE WHEN $1::text IS NULL THEN pg_table_is_visible(c.oid) "
         "ELSE lower(nspname) = lower($1) END",
         [wanted.schema, wanted.name],
@@ -77,6 +101,8 @@ def identities(connection: Connection, oids: str) -> frozenset[str]:
 
 
 class Catalog:
+    """Looks a type up once, however many tables have it."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._types: dict[tuple[int, int], PgType] = {}
@@ -107,22 +133,21 @@ class Catalog:
         found = None if oid is None else self.type(oid, native.modifier)
         return None if found is None or found.kind == "p" else found
 
-    def describe(self, table: TableName) -> Target | None:
-        execute = self._connection.execute
-        found = execute(
-            f"SELECT c.oid, relkind IN ('v', 'm'), obj_description(c.oid, 'pg_class') {_RELATIONS} "
-            "AND nspname = $1 AND relname = $2",
-            [table.schema, table.name],
-        ).fetchone()
-        if found is None:
-            return None
-        oid, is_view, comment = found
-        if is_view:
-            raise HeadraceError(f"{table.name} is a view, not a table")
-        columns = [
-            Column(name, declared, self.type(type, modifier).type, *rest)
-            for name, declared, type, modifier, *rest in execute(_COLUMNS, [oid]).fetchall()
-        ]
-        key = execute(_KEY, [oid]).fetchone()
-        references = [Reference(*row) for row in execute(_REFERENCES, [oid])]
-        return Target(columns, key[0] if key else [], comment == MADE_BY_US, references)
+    def describe(self, tables: Sequence[TableName]) -> dict[TableName, Described]:
+        """Those of these tables that exist, in one query."""
+        found = {}
+        for row in self._connection.execute(_DESCRIPTIONS, name_arrays(tables)).fetchall():
+            schema, name, is_view, comment, columns, key, references, indexes = row
+            found[TableName(schema, name)] = Described(
+                TableName(schema, name),
+                [
+                    Column(column, declared, self.type(type, modifier).type, *rest)
+                    for column, declared, type, modifier, *rest in columns or ()
+                ],
+                key or [],
+                comment == MADE_BY_US,
+                [Reference(*reference) for reference in references or ()],
+                [Index(n, unique, body, on or ()) for n, unique, body, on in indexes or ()],
+                is_view,
+            )
+        return found

@@ -1,19 +1,47 @@
 """Connecting to Postgres, and its errors in plain words."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
+from headrace.connectors.databases.dialect import literal
+from headrace.connectors.databases.queries import bound
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError
 
 Connection = psycopg.Connection[Any]
 
 _DEFAULTS = {"connect_timeout": 15, "application_name": "headrace"}
-SESSION = ["SET standard_conforming_strings = on", "SET IntervalStyle = postgres"]
+SESSION = [
+    "SET standard_conforming_strings = on",
+    "SET IntervalStyle = postgres",
+    "SET DateStyle = ISO",
+]
+
+
+# So that text comes out the same, and rows in the same order, whatever the server's settings.
+_READING = [
+    "SET LOCAL TimeZone = 'UTC'",
+    "SET LOCAL extra_float_digits = 1",
+    "SET LOCAL bytea_output = hex",
+    "SET LOCAL synchronize_seqscans = off",
+    "SET LOCAL idle_in_transaction_session_timeout = 0",
+]
+# A table is read whole or not at all, and in the order in which it is stored.
+_WHOLE = ["SET LOCAL row_security = off", "SET LOCAL max_parallel_workers_per_gather = 0"]
+# The snapshot's holder has the lock that we want. If we must wait, it is behind an ALTER that
+# waits for the holder, which waits for us.
+_JOINING = "SET LOCAL lock_timeout = '2s'"
+
+
+def reading_statements(*, whole: bool, snapshot: str | None = None) -> list[str]:
+    """Those that begin a transaction for reading, in another's snapshot if one is given."""
+    joining = [f"SET TRANSACTION SNAPSHOT {literal(snapshot)}", _JOINING] if snapshot else []
+    return ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", *joining, *_READING, *_WHOLE * whole]
 
 
 @contextmanager
@@ -34,12 +62,16 @@ def complaint(error: psycopg.Error) -> str:
     return ". ".join(part.rstrip(".") for part in parts if part) or str(error).splitlines()[0]
 
 
-@contextmanager
-def connected(location: Location, lock_timeout: float) -> Iterator[Connection]:
-    with closing(_connect(location)) as connection, explained(location):
-        milliseconds = min(max(round(lock_timeout * 1000), 1), 2**31 - 1)
-        connection.execute("; ".join([*SESSION, f"SET lock_timeout = {milliseconds}"]))
-        yield connection
+def connect(location: Location, lock_timeout: float) -> Connection:
+    connection = _connect(location)
+    milliseconds = min(max(round(lock_timeout * 1000), 1), 2**31 - 1)
+    connection.execute("; ".join([*SESSION, f"SET lock_timeout = {milliseconds}"]))
+    return connection
+
+
+def with_literals(connection: Connection, query: str, values: Mapping[str, Any]) -> str:
+    """Binds on the client, since neither COPY nor a script takes parameters."""
+    return bound(query, lambda name: f"({sql.Literal(values[name]).as_string(connection)})")
 
 
 def _connect(location: Location) -> Connection:

@@ -1,6 +1,6 @@
 """Writes Postgres."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -13,14 +13,20 @@ from headrace.connectors.databases.dialect import (
     Bulk,
     Column,
     Database,
+    Described,
+    Index,
     TableName,
-    Target,
     literal,
     name_list,
 )
 from headrace.connectors.databases.postgres import encoding
-from headrace.connectors.databases.postgres.catalog import Catalog, find_table, identities
-from headrace.connectors.databases.postgres.connection import Connection
+from headrace.connectors.databases.postgres.catalog import (
+    RELATIONS,
+    Catalog,
+    find_table,
+    identities,
+)
+from headrace.connectors.databases.postgres.connection import Connection, complaint, with_literals
 from headrace.connectors.databases.postgres.copying import copy_in, refusal
 from headrace.connectors.databases.postgres.types import DIALECT, PgType, native_for
 from headrace.connectors.locks import wait_for
@@ -45,9 +51,11 @@ class PostgresDatabase(Database):
     sorts_cheaply = False
     names_ignore_case = False
 
-    def __init__(self, connection: Connection, lock_timeout: float, context: Context) -> None:
+    def __init__(
+        self, connection: Connection, catalog: Catalog, lock_timeout: float, context: Context
+    ) -> None:
         self._connection, self._lock_timeout, self._context = connection, lock_timeout, context
-        self._catalog = Catalog(connection)
+        self._catalog = catalog
         self._fresh: set[TableName] = set()
         for name in _WIDE:
             self._catalog.named(Native(DIALECT, name))
@@ -74,22 +82,60 @@ class PostgresDatabase(Database):
                 f"at all. It is there if _headrace_state names {self._context.occasion!r}"
             ) from error
 
-    def lock(self, table: str) -> TableName:
-        wanted = TableName.parse(table)
+    def lock(self, table: str | TableName) -> TableName:
+        wanted = TableName.parse(table) if isinstance(table, str) else table
         for name in filter(None, [wanted.schema, wanted.name]):
             _check_length(name)
         [(usual,)] = self.rows("SELECT current_schema()")
-        new = TableName(wanted.schema or usual, wanted.name)
-        key = _lock_key(find_table(self._connection, wanted) or new)
-        attempt = f"SELECT 1 WHERE pg_try_advisory_xact_lock({key})"
-        wait_for(lambda: self.rows(attempt) or None, table, self._lock_timeout, self._context)
-        found = find_table(self._connection, wanted)  # the lock's last holder may have made it
-        if found is None and new.schema is None:
-            raise HeadraceError(f"this role has no schema to make {table} in. Name one")
-        return found or new
 
-    def describe(self, table: TableName) -> Target | None:
-        return self._catalog.describe(table)
+        def found() -> TableName:
+            similar = find_table(self._connection, wanted) if isinstance(table, str) else None
+            if not (similar or wanted.schema or usual):
+                raise HeadraceError(f"this role has no schema to make {table} in. Name one")
+            return similar or TableName(wanted.schema or usual, wanted.name)
+
+        attempt = f"SELECT 1 WHERE pg_try_advisory_xact_lock({_lock_key(found())})"
+        wait_for(lambda: self.rows(attempt) or None, str(table), self._lock_timeout, self._context)
+        return found()  # the lock's last holder may have made it
+
+    def describe(self, table: TableName) -> Described | None:
+        return self._catalog.describe([table]).get(table)
+
+    def exists(self, table: TableName) -> bool:
+        named = f"nspname = {literal(table.schema or '')} AND relname = {literal(table.name)}"
+        return bool(self.rows(f"SELECT 1 {RELATIONS} AND {named}"))
+
+    def script(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
+        cursor = self._connection.execute(with_literals(self._connection, sql, values))
+        rows = cursor.fetchall() if cursor.description else []
+        while cursor.nextset():
+            rows = cursor.fetchall() if cursor.description else []
+        return rows
+
+    def column_like(self, column: Column) -> Column | None:
+        base = self._catalog.named(column.type.native) if column.type.native else None
+        is_domain = f"SELECT 1 WHERE to_regtype({literal(column.declared)}) IS NOT NULL"
+        if base is None or (base.sql != column.declared and not self.rows(is_domain)):
+            return None
+        return Column(column.name, column.declared, base.type)
+
+    def adopt_types(self, definitions: Sequence[Any]) -> None:
+        self.rows(f"SELECT pg_advisory_xact_lock({_lock_key(TableName(None, 'types'))})")
+        for definition in definitions:
+            self.ensure_schema(definition.schema)
+            for statement in definition.statements(self._connection):
+                self._try(statement, f"type {definition.name} is not quite as in the source")
+
+    def create_index(self, table: TableName, index: Index) -> None:
+        self._try(index.statement(table), f"index {index.name} is left out")
+
+    def _try(self, statement: str, otherwise: str) -> None:
+        """It may need a function or an extension that only the source has."""
+        try:
+            with self._connection.transaction():
+                self._connection.execute(statement)
+        except psycopg.ProgrammingError as error:
+            self._context.notice(f"{otherwise}: {complaint(error)}")
 
     def holds(self, table: TableName) -> frozenset[str]:
         oid = f"to_regclass({literal(table.sql)})"
@@ -155,11 +201,21 @@ class PostgresDatabase(Database):
         super().create(table, columns, key)
         self._fresh.add(table)
 
-    def has_schema(self, name: str) -> bool:
-        return bool(self.rows(f"SELECT 1 FROM pg_namespace WHERE nspname = {literal(name)}"))
+    def ensure_schema(self, name: str) -> None:
+        found = f"SELECT 1 FROM pg_namespace WHERE nspname = {literal(name)}"
+        if not self.rows(found):
+            self.rows(f"SELECT pg_advisory_xact_lock({_lock_key(TableName(name, ''))})")
+            if not self.rows(found):
+                self.rows(f"CREATE SCHEMA {quoted(name)}")
 
     def retype(self, table: TableName, old: Column, new: Column) -> None:
-        self.rows(f"ALTER TABLE {table.sql} ALTER COLUMN {quoted(new.name)} TYPE {new.declared}")
+        alter, name = f"ALTER TABLE {table.sql} ALTER COLUMN {quoted(new.name)}", quoted(new.name)
+        if old.required and not new.required:
+            self.rows(f"{alter} DROP NOT NULL")
+        if old.declared != new.declared:
+            is_widened = wider(old.type, new.type) is not None and self._pg(old).is_binary
+            by_text = "" if is_widened and not old.type.is_text else "::text"
+            self.rows(f"{alter} TYPE {new.declared} USING {name}{by_text}::{new.declared}")
 
     def clear(self, table: TableName) -> None:
         """TRUNCATE only where COPY can FREEZE, without which older snapshots see an empty table."""
@@ -210,13 +266,19 @@ class PostgresDatabase(Database):
                     )
 
     def may_keep_state(self, table: TableName) -> bool:
-        if self.describe(table) is None:
+        if not self.exists(table):
             self.rows(f"SELECT pg_advisory_xact_lock({_lock_key(table)})")
-        if self.describe(table) is None:
+        if not self.exists(table):
             allowed = f"has_schema_privilege({literal(table.schema or '')}, 'CREATE')"
         else:
             allowed = f"has_table_privilege({literal(table.sql)}, 'INSERT')"
         return bool(self.rows(f"SELECT 1 WHERE {allowed}"))
+
+    def may_delete(self, table: TableName) -> bool:
+        allowed = [
+            f"has_table_privilege({literal(table.sql)}, '{do}')" for do in ("SELECT", "DELETE")
+        ]
+        return bool(self.rows(f"SELECT 1 WHERE {' AND '.join(allowed)}"))
 
     def _pg(self, column: Column) -> PgType:
         return self._catalog.by_native[column.type.native]

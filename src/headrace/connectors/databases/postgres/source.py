@@ -1,80 +1,67 @@
 """Reads Postgres: as Arrow through ADBC, or undecoded for a relay. All in one snapshot."""
 
-import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import psycopg
 import pyarrow as pa
-from psycopg import sql
-from psycopg.conninfo import make_conninfo
+from psycopg.pq import TransactionStatus
 
-from headrace.connectors.databases.connector import Selection
 from headrace.connectors.databases.dialect import TableName, literal
+from headrace.connectors.databases.postgres.arrow import ArrowReader
 from headrace.connectors.databases.postgres.catalog import (
     Catalog,
     find_table,
     identities,
     table_names,
 )
-from headrace.connectors.databases.postgres.connection import SESSION, Connection, explained
+from headrace.connectors.databases.postgres.connection import (
+    Connection,
+    explained,
+    reading_statements,
+    with_literals,
+)
 from headrace.connectors.databases.postgres.copying import copy_out
 from headrace.connectors.databases.postgres.types import PgType
-from headrace.connectors.databases.queries import subquery
+from headrace.connectors.databases.reader import Selection
 from headrace.connectors.databases.selected import Selected, Selecting, outside_calendar
+from headrace.connectors.location import Location
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError
 from headrace.flow.names import UnknownNameError
 from headrace.table import types
 from headrace.table.plan import RawRows, Scan
-from headrace.table.threads import prefetched
 from headrace.table.types import Type
 
 PARTITION_PAGES = 32_768
-_BATCH_BYTES = 2 << 20
-_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-# So that text comes out the same, and rows in the same order, whatever the server's settings.
-_SETTINGS = [
-    "SET LOCAL TimeZone = 'UTC'",
-    "SET LOCAL DateStyle = ISO",
-    "SET LOCAL extra_float_digits = 1",
-    "SET LOCAL bytea_output = hex",
-    "SET LOCAL synchronize_seqscans = off",
-    "SET LOCAL idle_in_transaction_session_timeout = 0",
-]
 _NATIVE_IN_LISTS = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "bytea"}
 
 
 @contextmanager
 def scan(
-    connection: Connection, selection: Selection, context: Context, final: bool
+    connection: Connection, catalog: Catalog, selection: Selection, context: Context, final: bool
 ) -> Iterator[Scan]:
-    settings, is_query = _SETTINGS, selection.options.query is not None
-    if is_query:
-        values = {
-            n: f"({sql.Literal(v).as_string(connection)})" for n, v in selection.values.items()
-        }
-        source = subquery(selection.options.query or "", values.__getitem__)
+    """Begins a transaction on the connection, unless it is in one."""
+    query, partitions, rows = selection.options.query, [""], 0.0
+    table = selection.options.table
+    source = "" if table is None else table_named(connection, table, selection.location).sql
+    if connection.info.transaction_status is TransactionStatus.IDLE:
+        connection.execute("; ".join(reading_statements(whole=not selection.is_users_query)))
+    if query is None:
+        partitions, rows = _partitions(connection, source)
     else:
-        source = _table(connection, selection).sql
-        # A table is read whole or not at all, and in the order in which it is stored.
-        settings = [
-            *settings,
-            "SET LOCAL row_security = off",
-            "SET LOCAL max_parallel_workers_per_gather = 0",
-        ]
-    connection.execute("; ".join([_BEGIN, *settings]))
-    partitions, rows = ([""], 0.0) if is_query else _partitions(connection, source)
-    columns = _columns(connection, source)
+        source = f"({with_literals(connection, query, selection.values)})"
+    columns = _columns(connection, catalog, source)
     source += f" s({', '.join(column.alias for column in columns)})"
-    arrow = _ArrowReader(connection, selection, source, settings)
 
     def aggregate(select: str) -> Sequence[Any]:
         [row] = connection.execute(f"SELECT {select} FROM {source}")
         return list(row)
+
+    def fetch(select: str, partition: str) -> Generator[pa.RecordBatch, None, None]:
+        return arrow.fetch(f"SELECT {select} FROM {source} {partition}")
 
     def relay(partition: str, names: Sequence[str]) -> Generator[RawRows, None, None]:
         aliases = {column.name: column.alias for column in columns}
@@ -87,21 +74,23 @@ def scan(
                 yield RawRows(data, count, selecting.origin(partition, 1, done))
 
     locked = "SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'"
-    holds = identities(connection, locked)
-    selecting = Selecting(selection.label, columns, partitions, arrow.fetch, aggregate, rows)
-    with selecting.scan(context, final) as opened:
-        # A query that has begun to run for its types is not run a second time.
-        has_begun = is_query and any(column.is_inferred for column in columns)
+    holds = frozenset() if selection.name else identities(connection, locked)
+    selecting = Selecting(selection.label, columns, partitions, fetch, aggregate, rows)
+    with (
+        closing(ArrowReader(connection, selection)) as arrow,
+        selecting.scan(context, final) as opened,
+    ):
+        # A user's query that has begun to run for its types is not run a second time.
+        has_begun = selection.is_users_query and any(column.is_inferred for column in columns)
         yield replace(
             opened, relay=None if has_begun else relay, holds=holds, interrupt=arrow.cancel
         )
 
 
-def _table(connection: Connection, selection: Selection) -> TableName:
-    name = selection.options.table or ""
+def table_named(connection: Connection, name: str, location: Location) -> TableName:
     found = find_table(connection, TableName.parse(name))
     if found is None:
-        raise UnknownNameError("table", name, table_names(connection), str(selection.location))
+        raise UnknownNameError("table", name, table_names(connection), str(location))
     return found
 
 
@@ -125,9 +114,9 @@ def _partitions(connection: Connection, table: str) -> tuple[list[str], float]:
     return [*ranges, f"WHERE ctid >= {starts[-1]}"], rows
 
 
-def _columns(connection: Connection, source: str) -> list[Selected]:
+def _columns(connection: Connection, catalog: Catalog, source: str) -> list[Selected]:
     cursor = connection.execute(f"SELECT * FROM {source} s LIMIT 0")
-    result, catalog = cursor.pgresult, Catalog(connection)
+    result = cursor.pgresult
     assert result is not None
     return [
         _selected(column.name, f"c{n}", catalog.type(result.ftype(n), result.fmod(n)))
@@ -155,68 +144,3 @@ def _selected(name: str, alias: str, column: PgType) -> Selected:
     else:
         fetched = alias if column.is_binary else f"{alias}::text"
     return Selected(name, alias, fetched, type, conditions.get(type.family))
-
-
-@dataclass
-class _ArrowReader:
-    """Each partition has a connection of its own, which joins the snapshot of the first."""
-
-    connection: Connection
-    selection: Selection
-    source: str
-    settings: Sequence[str]
-    _running: set[Any] = field(default_factory=set)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def __post_init__(self) -> None:
-        [(self._snapshot,)] = self.connection.execute("SELECT pg_export_snapshot()")
-        info = self.connection.info
-        reached = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
-        given: dict[str, Any] = {**info.get_parameters(), **reached, "password": info.password}
-        self._address = make_conninfo(**{name: value for name, value in given.items() if value})
-
-    def fetch(self, select: str, partition: str) -> Generator[pa.RecordBatch, None, None]:
-        # In a thread, so that Ctrl-C reaches us while ADBC waits for a slow query.
-        return prefetched(
-            self._fetch(f"SELECT {select} FROM {self.source} {partition}"), self.cancel
-        )
-
-    def cancel(self) -> None:
-        with self._lock:
-            for connection in self._running:
-                connection.cancel()
-
-    def _fetch(self, query: str) -> Generator[pa.RecordBatch, None, None]:
-        import adbc_driver_manager as adbc
-        import adbc_driver_postgresql
-
-        joining = [_BEGIN, f"SET TRANSACTION SNAPSHOT {literal(self._snapshot)}"]
-        try:
-            with (
-                adbc_driver_postgresql.connect(self._address) as database,
-                adbc.AdbcConnection(database) as connection,
-                adbc.AdbcStatement(connection) as statement,
-                self._cancellable(connection),
-            ):
-                for setting in [*SESSION, *joining, *self.settings]:
-                    statement.set_sql_query(setting)
-                    statement.execute_update()
-                statement.set_options(
-                    **{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)}
-                )
-                statement.set_sql_query(query)
-                stream, _ = statement.execute_query()
-                with pa.RecordBatchReader.from_stream(stream) as batches:
-                    yield from batches
-        except (adbc.Error, OSError, pa.ArrowException) as error:
-            reason = str(error).rpartition("ERROR:")[2].strip().splitlines()[0]
-            raise HeadraceError(f"{self.selection.label}: {reason}") from error
-
-    @contextmanager
-    def _cancellable(self, connection: Any) -> Iterator[None]:
-        self._running.add(connection)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._running.discard(connection)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from headrace.connectors.databases.embedded import path_of
-from headrace.connectors.files.source import existing
 from headrace.connectors.location import Location
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
@@ -35,19 +34,8 @@ def connected(location: Location, mode: str) -> Iterator[sqlite3.Connection]:
             connection.close()
 
 
-@contextmanager
-def reading(location: Location, seconds: float, context: Context) -> Iterator[sqlite3.Connection]:
-    """A connection that sees one snapshot."""
-    existing(location)
-    # Not read-only, or it could not roll back what a killed writer left.
-    with connected(location, "rw") as connection:
-        connection.execute("BEGIN")
-        when_free(connection, "SELECT 1 FROM sqlite_master LIMIT 1", location, seconds, context)
-        yield connection
-
-
 def when_free(
-    connection: sqlite3.Connection, sql: str, location: Location, seconds: float, context: Context
+    connection: sqlite3.Connection, location: Location, seconds: float, context: Context, sql: str
 ) -> None:
     def attempt() -> object:
         try:

@@ -2,13 +2,12 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
-from itertools import groupby
 from operator import length_hint
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,38 +15,31 @@ import pyarrow.compute as pc
 
 from headrace.connectors.databases import embedded
 from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
     Bulk,
     Column,
     Database,
-    Reference,
+    Described,
+    Index,
     RefusedError,
     TableName,
-    Target,
     definitions,
-    literal,
     name_list,
 )
+from headrace.connectors.databases.queries import bindable, statements
+from headrace.connectors.databases.sqlite.catalog import MARK, definitions_of, describe, table_names
 from headrace.connectors.databases.sqlite.types import (
     EXACT_DECIMAL,
     affinity,
     declared_for,
     type_of,
 )
-from headrace.flow.errors import HeadraceError
-from headrace.flow.names import find, quoted
+from headrace.flow.names import find
 from headrace.table import arrays, types
 from headrace.table.parse import survive
 from headrace.table.render import render
 from headrace.table.types import Type
 
-_MARK = f"/* {MADE_BY_US} */"
 _LOOKS_NUMERIC = r"\s*[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\s*"
-
-
-def table_names(connection: sqlite3.Connection) -> list[str]:
-    kinds = "type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
-    return [name for (name,) in connection.execute(f"SELECT name FROM sqlite_master WHERE {kinds}")]
 
 
 class SqliteDatabase(Database):
@@ -58,9 +50,12 @@ class SqliteDatabase(Database):
     update = "UPDATE OR ABORT"
 
     def __init__(
-        self, connection: sqlite3.Connection, path: Path, patiently: Callable[[str], None]
+        self,
+        connection: sqlite3.Connection,
+        file: embedded.Written,
+        patiently: Callable[[str], None],
     ) -> None:
-        self._connection, self._path, self._patiently = connection, path, patiently
+        self._connection, self._file, self._patiently = connection, file, patiently
 
     def rows(self, sql: str) -> list[Any]:
         with _refusals():
@@ -72,26 +67,17 @@ class SqliteDatabase(Database):
 
     def commit(self) -> None:
         self._patiently("COMMIT")
+        self._file.is_committed = True
 
-    def lock(self, table: str) -> TableName:
-        return TableName("main", find(table, table_names(self._connection), "table") or table)
+    def lock(self, table: str | TableName) -> TableName:
+        name = table if isinstance(table, str) else table.name
+        return TableName("main", find(name, table_names(self._connection), "table") or name)
 
     def holds(self, table: TableName) -> frozenset[str]:
-        return frozenset([str(self._path)])
+        return frozenset([str(self._file.path)])
 
-    def describe(self, table: TableName) -> Target | None:
-        found = self._objects(table, "type IN ('table', 'view')")
-        if not found:
-            return None
-        if found[0].upper().startswith("CREATE VIEW"):
-            raise HeadraceError(f"{table.name} is a view, not a table")
-        rows = self.rows(f"PRAGMA {table.schema}.table_xinfo({literal(table.name)})")
-        key = [name for _, name in sorted((row[5], row[1]) for row in rows if row[5])]
-        columns = [
-            Column(name, type, type_of(type), bool(required), default, computed=bool(hidden))
-            for _, name, type, required, default, _, hidden in rows
-        ]
-        return Target(columns, key, _MARK in found[0], self._references(table, key))
+    def describe(self, table: TableName) -> Described | None:
+        return describe(self._connection, table)
 
     def column_for(self, name: str, type: Type) -> Column:
         declared = declared_for(type)
@@ -125,12 +111,21 @@ class SqliteDatabase(Database):
         return Bulk(encoders, lambda values: list(zip(*values, strict=True)), send)
 
     def create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
-        parts = [definitions([column]) + " NOT NULL" * (column.name in key) for column in columns]
+        parts = [definitions([replace(c, required=c.required or c.name in key)]) for c in columns]
         parts += [f"PRIMARY KEY ({name_list(key)})"] if key else []
-        self.rows(f"CREATE TABLE {table.sql} ({', '.join(parts)} {_MARK})")
+        self.rows(f"CREATE TABLE {table.sql} ({', '.join(parts)} {MARK})")
 
     def has_triggers(self, table: TableName) -> bool:
         return bool(self._objects(table, "type = 'trigger'"))
+
+    def create_index(self, table: TableName, index: Index) -> None:
+        super().create_index(TableName(None, table.name), index)
+
+    def script(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
+        rows = []
+        for statement in statements(sql, sqlite3.complete_statement):
+            rows = self._connection.execute(statement, bindable(values)).fetchall()
+        return rows
 
     def add_key(self, table: TableName, key: Sequence[str]) -> None:
         """SQLite takes a key only in `create`."""
@@ -166,24 +161,7 @@ class SqliteDatabase(Database):
         return taken
 
     def _objects(self, table: TableName, condition: str) -> list[str]:
-        master = f"SELECT sql FROM {table.schema}.sqlite_master"
-        named = f"tbl_name = {literal(table.name)} COLLATE NOCASE"
-        return [sql for (sql,) in self.rows(f"{master} WHERE {named} AND {condition}")]
-
-    def _references(self, table: TableName, key: Sequence[str]) -> list[Reference]:
-        rows = self.rows(
-            'SELECT m.name, f.id, f."from", f."to" FROM sqlite_master m, '
-            "pragma_foreign_key_list(m.name) f "
-            f"WHERE m.type = 'table' AND f.\"table\" = {literal(table.name)} COLLATE NOCASE "
-            f"AND m.name <> {literal(table.name)} ORDER BY m.name, f.id, f.seq"
-        )
-        names = [row[1] for row in self.rows(f"PRAGMA main.table_info({literal(table.name)})")]
-        references = []
-        for (child, _), group in groupby(rows, lambda row: row[:2]):
-            own, parents = zip(*(row[2:] for row in group), strict=True)
-            pointed = [find(name, names) or name for name in parents] if parents[0] else key
-            references.append(Reference(quoted(child), own, pointed))
-        return references
+        return definitions_of(self._connection, table, condition)
 
 
 @contextmanager

@@ -4,17 +4,15 @@ import sqlite3
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from datetime import date, time
-from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.databases.connector import Selection
 from headrace.connectors.databases.embedded import path_of
-from headrace.connectors.databases.queries import subquery
+from headrace.connectors.databases.queries import bindable, subquery
+from headrace.connectors.databases.reader import Selection
+from headrace.connectors.databases.sqlite.catalog import table_names
 from headrace.connectors.databases.sqlite.connection import explained
-from headrace.connectors.databases.sqlite.sink import table_names
 from headrace.connectors.databases.sqlite.types import type_of
 from headrace.flow.context import Context
 from headrace.flow.names import quoted, require
@@ -49,7 +47,7 @@ def scan(
     connection.execute(f"CREATE TEMP VIEW _headrace_source AS SELECT * FROM {described}")
     columns = connection.execute("SELECT name, type FROM pragma_table_info('_headrace_source')")
     declared = {name: type_of(type) for name, type in columns}
-    connection.execute("PRAGMA query_only = ON")
+    connection.execute("DROP VIEW temp._headrace_source")
     reader = _Reader(connection, selection, f"SELECT * FROM {source}", declared)
     untyped = Untyped(selection.label, reader.chunks, reader.split, workers=1)
     with untyped.scan(context, final=final) as opened:
@@ -68,7 +66,7 @@ class _Reader:
         return or_else(self._fetched(), ([], 1))
 
     def _fetched(self) -> Generator[_Chunk, None, None]:
-        values = {name: _bindable(value) for name, value in self.selection.values.items()}
+        values = bindable(self.selection.values)
         first = 1
         with (
             explained(self.selection.location),
@@ -109,9 +107,3 @@ def _as_declared(cells: Cells, type: Type) -> Cells:
         text = render(values)
         return Cells(text, evidence.examine_decimals(text))
     return Cells(values, replace(found, declared=type), typed)
-
-
-def _bindable(value: Any) -> Any:
-    if isinstance(value, Decimal):
-        return float(value)
-    return str(value) if isinstance(value, date | time) else value

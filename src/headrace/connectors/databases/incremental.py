@@ -1,0 +1,59 @@
+"""A read with a cursor: only the rows that the load it feeds has not had yet."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from hashlib import sha256
+
+from headrace.connectors.contract import Mode
+from headrace.connectors.databases.cursors import MOST_REMEMBERED, Cursor, Window, Writers
+from headrace.connectors.databases.queries import subquery
+from headrace.connectors.databases.reader import Reader, Selection
+from headrace.connectors.loading import current_load
+from headrace.flow.context import Context
+from headrace.flow.durations import seconds_of
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import UnknownNameError
+from headrace.table.plan import Scan
+from headrace.table.types import types_of
+
+
+@contextmanager
+def scan_news(
+    reader: Reader, selection: Selection, context: Context, final: bool
+) -> Iterator[Scan]:
+    if (receiving := current_load.get(None)) is None:
+        raise UsageError("a cursor needs one write after it, whose table keeps the bookmark")
+    load, writing = receiving
+    if writing.mode not in (Mode.APPEND, Mode.MERGE):
+        raise UsageError("a cursor reads only what is new, so its write must append or merge")
+    options, values = selection.options, selection.values
+    tables = [] if options.table is None else [reader.find(options.table)]
+    described = [table.table.sql for table in reader.describe(tables).values()]
+    source = described[0] if described else f"{subquery(options.query or '')} AS source"
+    # The bookmark is read first: under the target's lock, and before the source's snapshot.
+    owner = json.dumps([reader.identity(), source, values], default=str, sort_keys=True)
+    name = f"cursor {sha256(owner.encode()).hexdigest()[:16]}"
+    old = load.bookmark(name)
+    label = options.table or "the query"
+    nothing = reader.select(f"SELECT * FROM {source} LIMIT 0", label, values)
+    with nothing.open(context, final=False) as empty:
+        types = types_of(empty.schema)
+    cursor = Cursor.among(options.cursor, types, label, source)
+    if cursor is None:
+        raise UnknownNameError("column", options.cursor[0], types, selection.label)
+    cursor = replace(cursor, values=values)
+    floor = cursor.floor(reader, seconds_of(options.lookback))
+    writers = Writers.after_a_moment(reader)
+    reader.freeze(tables)
+    window = Window(reader, cursor, list(types), old and json.loads(old), floor, writers)
+    if writing.mode is Mode.APPEND and (window.position["seen"] is None or window.is_blind):
+        raise HeadraceError(
+            f"the rows of {label} that were appended already cannot be told from new ones: a "
+            f"column is gone, or over {MOST_REMEMBERED:,} rows lie within the look-back. "
+            "Merge by a key instead"
+        )
+    load.keep_bookmark(name, json.dumps(window.position))
+    with window.rows().open(context, final=final) as scan:
+        yield scan

@@ -1,0 +1,77 @@
+"""Finds changed rows by `xmin`, the number of the transaction that wrote each.
+
+A row whose transaction had not ended at the last snapshot has a number from that snapshot's oldest
+open one upwards. That is blind to deletes, and to all that changes values without writing rows. So
+a position holds only while the table's files and columns, and the server's life, are the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.connectors.databases.dialect import TableName
+from headrace.connectors.databases.postgres.catalog import NAMED, name_arrays
+from headrace.connectors.databases.postgres.connection import Connection
+from headrace.connectors.databases.reader import Tracked
+
+# `age` compares within half of the 32-bit circle. Positions are renewed long before that.
+_OLDEST = 2**30
+_RENEW_AFTER = 2**26
+
+_SNAPSHOT = """SELECT pg_export_snapshot(), pg_snapshot_xmin(s)::text::int8,
+    pg_snapshot_xmax(s)::text::int8 FROM pg_current_snapshot() s"""
+# Statistics are reset by crash recovery, which can undo commits without a restart.
+_VERSIONS = f"""
+    WITH spellings AS (SELECT concat(
+        (SELECT string_agg(oid || enumlabel, ',' ORDER BY oid) FROM pg_enum),
+        (SELECT string_agg(concat_ws(' ', attrelid, attnum, atttypid), ','
+                           ORDER BY attrelid, attnum)
+         FROM pg_attribute JOIN pg_class t ON t.oid = attrelid WHERE relkind = 'c')) AS custom)
+    SELECT nspname, relname, relkind = 'r',
+      CASE WHEN relkind IN ('r', 'p') AND stored THEN md5(concat_ws('/',
+        extract(epoch FROM pg_postmaster_start_time()),
+        extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), files,
+        (SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod,
+                CASE WHEN atttypid >= 16384 THEN (SELECT md5(custom) FROM spellings) END),
+            ',' ORDER BY attnum)
+         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0))) END
+    FROM {NAMED},
+    LATERAL (
+        SELECT string_agg(p.oid || ' ' || p.relfilenode, ',' ORDER BY p.oid) AS files,
+               bool_and(p.relkind <> 'f') AS stored
+        FROM (SELECT c.oid
+              UNION SELECT relid FROM pg_partition_tree(c.oid) WHERE c.relkind = 'p') tree
+        JOIN pg_class p USING (oid)) parts
+"""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    oldest_open: int
+    next_unused: int
+    tables: Mapping[TableName, tuple[bool, str | None]]
+    """For each: whether it is a plain table, and its version if it has an `xmin` at all."""
+
+    @staticmethod
+    def taken(connection: Connection, tables: Sequence[TableName]) -> Snapshot:
+        [(name, oldest_open, next_unused)] = connection.execute(_SNAPSHOT)
+        wanted = name_arrays(tables)
+        versions = {TableName(*row[:2]): row[2:] for row in connection.execute(_VERSIONS, wanted)}
+        return Snapshot(name, oldest_open, next_unused, versions)
+
+    def is_plain(self, table: TableName) -> bool:
+        return self.tables.get(table, (False, None))[0]
+
+    def track(self, table: TableName, old: Any) -> Tracked | None:
+        _, version = self.tables.get(table, (False, None))
+        if version is None:
+            return None
+        position = {"version": version, "since": self.oldest_open, "until": self.next_unused}
+        if not old or old.get("version") != version or old["until"] > self.next_unused:
+            return Tracked(position, None)
+        age = self.next_unused - old["since"]
+        changed = f"age(xmin) BETWEEN 0 AND age('{old['since'] % 2**32}'::xid)"
+        return Tracked(position, changed if age < _OLDEST else None, age > _RENEW_AFTER)

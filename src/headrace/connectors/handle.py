@@ -1,0 +1,130 @@
+"""`connect` and `execute`: what a hand-written script needs of a database."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from headrace.connectors.databases.connector import Transactions
+from headrace.connectors.databases.dialect import Described
+from headrace.connectors.databases.queries import parameters_in
+from headrace.connectors.databases.reader import QueryOptions
+from headrace.connectors.location import Location
+from headrace.connectors.replicas import database_connector
+from headrace.connectors.steps import Place, read
+from headrace.flow.context import Context
+from headrace.flow.errors import UsageError
+from headrace.flow.hints import PLACE, Sql
+from headrace.flow.names import quoted, require
+from headrace.flow.secrets import passwords_in
+from headrace.flow.step import Step
+
+_PATIENCE = QueryOptions.lock_timeout
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Connection(Location):
+    """A database. Steps take it in place of a URL."""
+
+    _open: list[tuple[ExitStack, Transactions]] = field(default_factory=list)
+
+    def __enter__(self) -> Self:
+        """Within the block, `execute` keeps to one session."""
+        stack = ExitStack()
+        writer = database_connector(self).writer(self._place, _PATIENCE, Context.current())
+        self._open.append((stack, stack.enter_context(writer)))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._open.pop()[0].close()
+
+    def within(self, folder: Path) -> Location:
+        return self._place.within(folder)
+
+    def tables(self) -> list[str]:
+        return database_connector(self).describe(self._place)
+
+    def describe(self, table: str) -> Described:
+        """Its `key` and `columns`, each with a `name`, a `type` and its `declared` SQL type."""
+        with database_connector(self).reader(self._place, _PATIENCE, Context.current()) as reader:
+            name = reader.find(table)
+            return reader.describe([name])[name]
+
+    def count(self, table: str) -> int:
+        return int(self._value(f"SELECT count(*) AS v FROM {self.describe(table).table.sql}"))
+
+    def max(self, table: str, column: str) -> Any:
+        """None if there is no value."""
+        found = self.describe(table)
+        name = quoted(require(column, [column.name for column in found.columns], within=table))
+        highest = f"WHERE {name} IS NOT NULL ORDER BY {name} DESC LIMIT 1"
+        return self._value(f"SELECT {name} AS v FROM {found.table.sql} {highest}")
+
+    def execute(self, sql: str | Path, /, **values: object) -> list[tuple[Any, ...]]:
+        """Run statements, or a file of them, in one transaction. Returns the last one's rows."""
+        text = sql.read_text("utf-8-sig") if isinstance(sql, Path) else sql
+        for name in parameters_in(text):
+            require(name, values, "value", "this call")
+        if not self._open:
+            with Connection(self.text, self.scheme, self.path) as own:
+                return own.execute(text, **values)
+        with self._open[-1][1]() as database:
+            rows = database.script(text, values)
+            database.commit()
+        return rows
+
+    @property
+    def _place(self) -> Location:
+        return Location(self.text, self.scheme, self.path)
+
+    def _value(self, query: str) -> Any:
+        rows = read(self._place, query=query).run().to_pylist()
+        return rows[0]["v"] if rows else None
+
+
+def connect(database: Place) -> Connection:
+    """A database to look at and to run statements on.
+
+    >>> import headrace as hr
+    >>> with hr.connect("shop.sqlite") as shop:
+    ...     _ = shop.execute("CREATE TABLE t (id int); INSERT INTO t VALUES ($id)", id=7)
+    ...     shop.tables(), shop.count("t"), shop.max("t", "id")
+    (['t'], 1, 7)
+    """
+    location = Location.of(database)
+    database_connector(location)
+    return Connection(location.text, location.scheme, location.within(Path.cwd()).path)
+
+
+def execute(
+    database: Annotated[Place, PLACE],
+    sql: Sql | None = None,
+    *,
+    file: Annotated[Place | None, PLACE] = None,
+) -> Step[object, list[tuple[Any, ...]]]:
+    """Run SQL, or a file of it, in one transaction. `$name` is one of the run's inputs.
+
+    >>> import headrace as hr
+    >>> hr.execute("shop.duckdb", "SELECT $n + 1").run(inputs={"n": 1})
+    [(2,)]
+    """
+    path = None if file is None else Location.of(file).path
+    if (sql is None) == (path is None):
+        raise UsageError("execute takes either sql or a file")
+    return _Execute(Location.of(database), sql or "" if path is None else path)
+
+
+class _Execute(Step[object, list[tuple[Any, ...]]]):
+    def __init__(self, location: Location, script: str | Path) -> None:
+        database_connector(location)
+        self.database, self.script = location, script
+        self.needs = parameters_in(script) if isinstance(script, str) else ()
+
+    def apply(self, value: object, context: Context) -> list[tuple[Any, ...]]:
+        context.secrets.update(passwords_in(self.database.text))
+        context.state.details["target"] = context.mask(self.database.text)
+        inputs: Mapping[str, Any] = context.inputs
+        return connect(self.database).execute(self.script, **inputs)

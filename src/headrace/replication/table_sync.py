@@ -1,0 +1,271 @@
+"""Brings one table of a replica in step, in one transaction together with its bookmark."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from headrace.connectors.contract import Mode, WriteOptions
+from headrace.connectors.databases.cursors import Window
+from headrace.connectors.databases.mirroring import DELETED_AT, Blueprint, MirrorLoad
+from headrace.connectors.databases.reader import OvertakenError
+from headrace.connectors.loading import run_load
+from headrace.connectors.replicas.replica import SYNC, Held, Replica
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
+from headrace.flow.names import find, listed
+from headrace.replication.bookmark import Bookmark
+from headrace.replication.comparing import compared
+from headrace.replication.probe import Probe, probe
+from headrace.replication.results import SyncedTable
+from headrace.replication.settings import Deletes, Settings
+from headrace.replication.shape import Shape
+from headrace.replication.source import SourceTable, as_text
+from headrace.table.plan import Table
+
+if TYPE_CHECKING:
+    from headrace.replication.difference import Difference, Picked
+
+_ADOPT = "If it is meant to be this replica, use adopt, which makes its rows equal the source's"
+
+
+class _DriftError(Exception):
+    """The replica lacks rows that did not change, so only a comparison can mend it."""
+
+
+@dataclass
+class TableSync:
+    source: SourceTable
+    replica: Replica
+    held: Held
+    identity: str
+    settings: Settings
+    context: Context
+    window: Window | None = None
+    before_writing: Callable[[], object] = lambda: None
+
+    def __post_init__(self) -> None:
+        stored = Bookmark.of(self.held.bookmark)
+        is_own = stored is not None and (stored.source, stored.table) == self._owner
+        is_same_table = (
+            stored is not None and self.held.columns and self.held.is_ours >= stored.made
+        )
+        self.stored, self.old = stored, stored if is_own and is_same_table else None
+        self.deletes = self.settings.deletes
+
+    def run(self) -> SyncedTable:
+        self._refuse_others_rows()
+        source, probed = self.source, self.probe
+        is_as_left = self._is_as_left()
+        if self.old and is_as_left and not probed.has_news and probed.rows == self.old.source_rows:
+            return self._result("unchanged", probed.method)
+        self._refuse_unfit_key()
+        only_has_sources = all(find(name, source.names) for name in self.held.columns)
+        may_reload = self.deletes is Deletes.MIRROR and only_has_sources
+        if not self.held.has_rows or (may_reload and self._shape.retyped(self._old_shape)):
+            return self.reload()
+        can_merge = source.key and source.transform is None and not self.settings.dry_run
+        if is_as_left and probed.news is not None and can_merge:
+            with suppress(_DriftError):
+                return self._merge_news(probed.news)
+        return self.mend(self.difference())
+
+    @cached_property
+    def probe(self) -> Probe:
+        counts = self.deletes is not Deletes.IGNORE
+        return probe(self.source, self.old and self.old.position, self.window, counts)
+
+    def difference(self) -> Difference | None:
+        columns = self.source.names
+        if not self.source.key and self.deletes is Deletes.IGNORE:
+            # Without a key no old row can be given a new column, and it would look like a new row.
+            columns = [name for name in columns if find(name, self.held.columns)]
+        return self._compared(columns)
+
+    def reload(self) -> SyncedTable:
+        """Load every row, into a table that is new, empty or emptied first."""
+        if self.settings.dry_run:
+            inserted = self.arriving()
+        else:
+            inserted, _ = self._write(self.source.rows(), Mode.REPLACE, self.probe.rows)
+        action = "reloaded" if self.held.columns else "created"
+        return self._result(action, None, inserted, deleted=self.held.live_rows or 0)
+
+    def mend(self, difference: Difference | None) -> SyncedTable:
+        """Write the rows that differ, and remove the extra ones."""
+        source, rows, extra, counts = self.source, self.source.rows("1 = 0"), None, [0, 0]
+        if difference is not None:
+            rows = difference.missing | difference.changed
+            extra = None if self.deletes is Deletes.IGNORE else difference.extra
+            counts = [len(difference.missing), len(difference.changed)]
+        if extra and not source.key:
+            return self.reload()
+        if source.key and self._shape.retyped(self._old_shape):
+            rows = source.rows()  # a cast in the target need not give what the source's gave
+        if not self.settings.dry_run:
+            self._write(rows, Mode.MERGE if source.key else Mode.APPEND, None, lambda _: extra)
+        deleted = len(extra) if extra else 0
+        action = (
+            "updated" if any(counts) or deleted or self._shape != self._old_shape else "unchanged"
+        )
+        return self._result(action, "checksums", counts[0], counts[1], deleted)
+
+    def _compared(self, columns: Sequence[str]) -> Difference | None:
+        rows, with_marked = self.probe.rows or 1 << 20, self.deletes is Deletes.MIRROR
+        return compared(self.source, self.replica, columns, rows, with_marked, self.context)
+
+    def _merge_news(self, news: Table) -> SyncedTable:
+        removed = 0
+
+        def deleted_keys(load: MirrorLoad) -> Picked | None:
+            """Once the news is in, the replica has every key. So it is larger by the deletes."""
+            nonlocal removed
+            if self.deletes is Deletes.IGNORE:
+                return None
+            removed = (self.held.live_rows or 0) + load.new_keys() - (self.probe.rows or 0)
+            if not removed:
+                return None
+            keys = self._compared(self.source.key)
+            if keys is None or len(keys.extra) != removed:
+                raise _DriftError
+            return keys.extra
+
+        inserted, updated = self._write(news, Mode.MERGE, self.probe.news_count, deleted_keys)
+        return self._result("updated", self.probe.method, inserted, updated, removed)
+
+    def _write(
+        self,
+        rows: Table,
+        mode: Mode,
+        expected: int | None,
+        removals: Callable[[MirrorLoad], Picked | None] = lambda load: None,
+    ) -> tuple[int, int]:
+        key = tuple(self.source.key) if mode is Mode.MERGE else ()
+        options = WriteOptions(mode=mode, key=key, allow_empty=True)
+
+        @contextmanager
+        def begin() -> Iterator[MirrorLoad]:
+            with self.replica.begin(self.source.name, options, self._blueprint()) as load:
+                # It was read before our snapshot. If it is still there, nothing newer is.
+                if load.bookmark(SYNC) != self.held.bookmark or load.exists != bool(
+                    self.held.columns
+                ):
+                    raise OvertakenError("another run wrote the table meanwhile")
+                yield load
+
+        def finish(load: MirrorLoad) -> None:
+            if expected not in (None, load.received) and self.source.transform is None:
+                raise OvertakenError(
+                    f"it has {expected:,} rows to send, and {load.received:,} came"
+                )
+            if keys := removals(load):
+                load.remove(keys)
+            if bookmark := self.bookmark(load.is_ours):
+                load.keep_bookmark(SYNC, str(bookmark))
+
+        self.before_writing()
+        rows = as_text(rows) if self.replica.holds_only_text else rows
+        # A retry must look afresh, and not take an earlier attempt's receipt for its own.
+        loaded = run_load(rows, begin, options, replace(self.context, attempt=1), finish)
+        return loaded.inserted, loaded.updated
+
+    def bookmark(self, made: bool) -> Bookmark | None:
+        source = self.source
+        return Bookmark(
+            source=self.identity,
+            table=str(source.name),
+            turn=os.urandom(8).hex(),
+            made=made,
+            deletes=self.deletes,
+            shape=self._shape,
+            key=list(source.key),
+            source_rows=self.probe.rows,
+            rows=None if self.probe.rows is None else self.arriving(),
+            position=self.probe.position(),
+        )
+
+    def _is_as_left(self) -> bool:
+        """Whether the replica, the settings and the table's shape are as the bookmark has them."""
+        old, held = self.old, self.held
+        if (
+            old is None
+            or held.is_doubtful
+            or (old.deletes, old.shape) != (self.deletes, self._shape)
+        ):
+            return False
+        if not all(find(name, held.columns) for name in self.source.untouched):
+            return False
+        if old.rows is None or held.live_rows is None:
+            side = self.source.side
+            return held.has_rows or not side.reader.rows(f"SELECT 1 {side.clauses()} LIMIT 1")
+        keeps_more = self.deletes is Deletes.IGNORE and held.live_rows > old.rows
+        return keeps_more or held.live_rows == old.rows
+
+    def arriving(self) -> int:
+        if self.source.transform is None and self.probe.rows is not None:
+            return self.probe.rows
+        with self.source.rows(columns=self.source.names[:1]).open(self.context, final=True) as scan:
+            return sum(map(len, scan.batches()))
+
+    def _refuse_others_rows(self) -> None:
+        stored = self.stored
+        if self.held.error:
+            raise HeadraceError(self.held.error)
+        if self.old or not self.held.has_rows or self.settings.adopt:
+            return
+        if stored and (stored.source, stored.table) != self._owner:
+            raise HeadraceError(
+                f"the target has it from {stored.table} in {stored.source}. {_ADOPT}"
+            )
+        raise HeadraceError(f"the target has a filled table that this sync did not make. {_ADOPT}")
+
+    def _refuse_unfit_key(self) -> None:
+        key = list(self.source.key)
+        if self.old and self.old.key not in ([], key):
+            raise HeadraceError(
+                f"its key changed from {listed(self.old.key)} to {listed(key) or 'none'}. "
+                "Drop the table in the target, and the next sync makes it again"
+            )
+        if self.deletes is Deletes.MARK and not key:
+            raise HeadraceError("without a key, deleted rows cannot be marked. Sync it on its own")
+        if self.deletes is Deletes.MARK and find(DELETED_AT, self.source.names):
+            raise HeadraceError(f"it has a column {DELETED_AT} already. Exclude that column")
+
+    def _blueprint(self) -> Blueprint:
+        source, marks = self.source, self.deletes is Deletes.MARK
+        blueprint = Blueprint(source.key, source.untouched, self._is_alike, marks=marks)
+        return self._shape.applied_to(blueprint, self._old_shape)
+
+    def _result(
+        self, action: str, method: str | None, inserted: int = 0, updated: int = 0, deleted: int = 0
+    ) -> SyncedTable:
+        return SyncedTable(
+            table=str(self.source.name),
+            action=action,
+            method=method,
+            inserted=inserted,
+            updated=updated,
+            deleted=deleted,
+            changes=self._shape.changes(self._old_shape),
+        )
+
+    @property
+    def _owner(self) -> tuple[str, str]:
+        return self.identity, str(self.source.name)
+
+    @property
+    def _is_alike(self) -> bool:
+        return self.replica.dialect == self.source.side.reader.dialect
+
+    @cached_property
+    def _shape(self) -> Shape:
+        is_exact = self.deletes is Deletes.MIRROR and self.window is None
+        return Shape.of(self.source, is_alike=self._is_alike, is_exact=is_exact)
+
+    @property
+    def _old_shape(self) -> Shape | None:
+        return self.old.shape if self.old else None
