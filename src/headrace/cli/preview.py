@@ -4,7 +4,7 @@ import shutil
 from typing import TYPE_CHECKING
 
 from headrace.cli.arguments import pairs
-from headrace.cli.output import aligned
+from headrace.cli.output import aligned, harmless
 from headrace.cli.startup import start_light
 
 if TYPE_CHECKING:
@@ -25,10 +25,11 @@ def preview(
 
 
 def _lines(found: "Preview") -> list[str]:
-    facts = ", ".join(
-        f"{name} {value!r}" for name, value in found.details.items() if name != "source"
-    )
-    title = f"{found.details['source']}: {found.format}" + (facts and f", {facts}")
+    details = dict(found.details)
+    source, notations = details.pop("source"), details.pop("notations", {})
+    facts = (f"{name.replace('_', ' ')} {value!r}" for name, value in details.items())
+    title = ", ".join([f"{source}: {found.format}", *facts])
+    decisions = [f"  {name!r} holds {notation}" for name, notation in notations.items()]
     columns = [
         [name, str(type), *map(_cell, found.texts[name])] for name, type in found.types.items()
     ]
@@ -37,7 +38,7 @@ def _lines(found: "Preview") -> list[str]:
     if any(len(line) > width for line in lines):
         # Too wide: a line for each column instead.
         lines = [line[:width] for line in aligned(columns)]
-    return [title, "", *lines]
+    return [*map(harmless, [title, *decisions]), "", *lines]
 
 
 def _cell(text: str | None) -> str:

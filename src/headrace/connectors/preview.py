@@ -59,6 +59,6 @@ def preview_of(source: str, rows: int, **options: Any) -> Preview:
 
 def _add(preview: Preview, batch: Batch) -> None:
     for name in preview.types:
-        preview.texts[name].extend(batch.text(name).to_pylist())
+        preview.texts[name].extend(batch.plain_text(name).to_pylist())
     members = {name: batch.json(name, type) for name, type in preview.types.items()}
     preview.records.extend(json_objects(members, len(batch)).to_pylist())

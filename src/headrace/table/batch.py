@@ -57,16 +57,24 @@ class Batch:
     def __len__(self) -> int:
         return int(self.data.num_rows)
 
-    def spelling(self, name: str) -> pa.Array | None:
+    def spelling(self, name: str, *, plain: bool = False) -> pa.Array | None:
+        """With `plain`, 1.234,50 is given as 1234.50 and 31/01/2024 as 2024-01-31."""
         text, kept = self.spellings.get(name), self.origin.kept
+        if isinstance(text, pa.StructArray):
+            text = text.field("plain" if plain else "written")
         return text if text is None or kept is None else text.filter(kept)
+
+    def plain_text(self, name: str) -> pa.Array:
+        """Like `text`, in a notation that any program reads."""
+        spelling = self.spelling(name, plain=True)
+        return self.text(name) if spelling is None else spelling
 
     def text(self, name: str) -> pa.Array:
         """A column as text: as the source spelled it, if it came as text."""
         return self.converted(name, Type(self.data.schema.field(name).type), TEXT)
 
     def json(self, name: str, type: Type) -> pa.Array:
-        spelling = self.spelling(name)
+        spelling = self.spelling(name, plain=True)
         if spelling is None:
             return self.checked(name, lambda values: to_json(values, type))
         return to_json(self.data.column(name), type, spelling)
@@ -75,7 +83,8 @@ class Batch:
         """A column as `target`. Text reaches a text column as the source spelled it."""
         if target.meaning is Meaning.JSON and name in self.spellings:
             return self.json(name, source)
-        spelling = self.spelling(name) if target.arrow == pa.string() else None
+        is_text = target.arrow == pa.string()
+        spelling = self.spelling(name, plain=not target.is_text) if is_text else None
         if spelling is None:
             return self.checked(name, lambda values: convert(values, source, target))
         return checked(lambda text: convert(text, TEXT, target), spelling, name, self.origin)
@@ -103,6 +112,11 @@ class Batch:
 
     def checked(self, name: str, change: Callable[[pa.Array], T]) -> T:
         return checked(change, self.data.column(name), name, self.origin)
+
+
+def respelled(written: pa.Array, plain: pa.Array) -> pa.Array:
+    """A batch's spelling of a column that the source writes in a notation of its own."""
+    return pa.StructArray.from_arrays([written, plain], ["written", "plain"])
 
 
 def checked(change: Callable[[pa.Array], T], array: pa.Array, column: str, origin: Origin) -> T:

@@ -12,6 +12,8 @@ from headrace.table.parse import parse, zone_complaint
 from headrace.table.render import render, to_json
 from headrace.table.types import JSON, TEXT, Meaning, Type, digits
 
+AMBIGUOUS_NUMBER = "may have a decimal mark or a thousands mark. Set the decimal option to . or ,"
+
 
 def convert(array: pa.Array, source: Type, target: Type) -> pa.Array:
     """The same values as `target`, or a `ValueError` that says how one of them would change.
@@ -36,6 +38,8 @@ def _converted(array: pa.Array, source: Type, target: Type) -> pa.Array:
         return pa.nulls(len(array), target.arrow)
     if target.is_text:
         return render(array)
+    if source.ambiguous and target.is_number and arrays.contains_any(array, b".,"):
+        raise ValueError(AMBIGUOUS_NUMBER)
     if target.meaning is Meaning.JSON and not source.is_text:
         return to_json(array, source)
     if source.meaning is Meaning.JSON or (source.is_text and target.family == "nested"):

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import NamedTuple
+from functools import cached_property
+from operator import or_
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.table import arrays, parse, types
 from headrace.table.arrays import every, matches, some
+from headrace.table.notation import Formatted, Notation
+from headrace.table.numbers import Numbers as Numbers
 from headrace.table.render import check_years
 from headrace.table.types import Type
 
@@ -32,46 +37,11 @@ _TEMPORAL = {
 }
 _BOOLEAN = "t|f|(?i:true|false)"
 
-# Prices and rates stop before this; more digits after the point come from printing a double.
-_MOST_DECIMAL_PLACES = 9
+# An object with more keys than this uses them as data.
+MOST_MEMBERS = 200
 
-
-@dataclass(frozen=True)
-class Numbers:
-    """The numbers of a column, summed up."""
-
-    whole: int = 0
-    scale: int = 0
-    beyond_int64: bool = False
-    floats: bool = False
-    """Some have an exponent, are NaN or infinite, or came as floats."""
-    beyond_double: bool = False
-    padded: bool = False
-    """Some fractions end in a zero, which a printed double never does."""
-    quantities: bool = False
-    """The source says that they are numbers, so a long one is no code."""
-    exact: bool = False
-    """The source says that they are decimals."""
-
-    @staticmethod
-    def of_integers(integers: pa.Array) -> Numbers:
-        largest = max(map(abs, pc.min_max(integers).as_py().values()))
-        return Numbers(len(str(largest)), beyond_double=largest > 2**53)
-
-    def __or__(self, other: Numbers) -> Numbers:
-        return Numbers(*map(max, vars(self).values(), vars(other).values()))
-
-    @property
-    def type(self) -> Type:
-        if not (self.scale or self.floats or self.exact):
-            if not self.beyond_int64:
-                return types.INTEGER
-            if not self.quantities:
-                return types.TEXT
-        printed = self.floats or (self.scale > _MOST_DECIMAL_PLACES and not self.padded)
-        if printed and not (self.beyond_double or self.exact):
-            return types.DOUBLE
-        return types.NUMERIC if self.floats else types.roomy_decimal(self.whole, self.scale)
+T = TypeVar("T")
+_Members = tuple[tuple[str, "Evidence"], ...]
 
 
 @dataclass(frozen=True)
@@ -91,30 +61,111 @@ class Evidence:
     """Then 1 and "1" differ, and a column that holds both is JSON."""
     declared: Type | None = None
     """The type that the source declares, for as long as every value fits it."""
+    readings: tuple[tuple[Notation, Evidence], ...] = ()
+    """Each notation that all values fit, with the evidence of their plain spellings."""
+    contested: bool = False
+    """Two of those notations read some value differently."""
+    members: _Members | None = None
+    """Objects were seen, with these members."""
+    element: Evidence | None = None
+    """Lists were seen, with these elements."""
 
     @staticmethod
     def of(type: Type) -> Evidence:
         return Evidence(frozenset([type]))
 
     def __or__(self, other: Evidence) -> Evidence:
-        ours, theirs = self.numbers, other.numbers
+        readings = other.readings if self.is_empty else self.readings
+        if not (self.is_empty or other.is_empty):
+            theirs = dict(other.readings)
+            readings = tuple((n, found | theirs[n]) for n, found in readings if n in theirs)
         return Evidence(
             self.kinds | other.kinds,
-            ours | theirs if ours and theirs else ours or theirs,
+            _either(self.numbers, other.numbers, or_),
             self.blanks or other.blanks,
             self.from_json or other.from_json,
             self.declared if self.declared == other.declared else None,
+            readings,
+            self.contested or other.contested,
+            _either(self.members, other.members, _all_members),
+            _either(self.element, other.element, or_),
         )
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.kinds or self.numbers or self.element) and self.members is None
+
+    @cached_property
     def type(self) -> Type:
         if self.declared:
             return self.declared
-        seen = [*self.kinds, *([self.numbers.type] if self.numbers else [])]
+        return dict(self.readings)[self.notation].type if self.notation else self.plain_type
+
+    @property
+    def plain_type(self) -> Type:
+        """The type of the values if no notation is applied to them."""
+        nested = [_struct(self.members)] if self.members is not None else []
+        nested += [Type(pa.list_(self.element.part.field("item")))] if self.element else []
+        seen = [*self.kinds, *nested, *([self.numbers.type] if self.numbers else [])]
         if len(seen) < 2:
             return seen[0] if seen else types.TEXT if self.blanks else types.NULL
         unquoted = self.numbers is not None or types.BOOLEAN in seen
-        return types.JSON if types.JSON in seen or (self.from_json and unquoted) else types.TEXT
+        is_json = nested or types.JSON in seen or (self.from_json and unquoted)
+        return types.JSON if is_json else types.TEXT
+
+    @property
+    def part(self) -> Type:
+        """The type within a nested one, where few formats have a type for nothing but nulls."""
+        return types.TEXT if self.type == types.NULL else self.type
+
+    @property
+    def notations(self) -> list[Notation]:
+        """Those that make typed values of what would be text."""
+        if not self.readings or not self.plain_type.is_text:
+            return []
+        return [n for n, found in self.readings if not (found.is_empty or found.type.is_text)]
+
+    @property
+    def is_ambiguous(self) -> bool:
+        rivals = self.notations if self.contested else []
+        return len(rivals) > 1 and not isinstance(rivals[0], Formatted)
+
+    @property
+    def notation(self) -> Notation | None:
+        return None if self.is_ambiguous else next(iter(self.notations), None)
+
+    @property
+    def is_text_for_good(self) -> bool:
+        return self.plain_type.is_text and not (self.readings or self.is_empty)
+
+    @property
+    def verdict(self) -> Hashable:
+        """All that decides how values are read. A guess holds for as long as this stays."""
+        parts = [*(found for _, found in self.members or ()), *filter(None, [self.element])]
+        inner = tuple(part.verdict for part in parts) if self.type.family == "nested" else ()
+        is_plain = not self.declared or not self.readings or not self.plain_type.is_text
+        return self.type, self.notation, self.is_ambiguous, is_plain, inner
+
+
+def _either(ours: T | None, theirs: T | None, both: Callable[[T, T], T]) -> T | None:
+    return theirs if ours is None else ours if theirs is None else both(ours, theirs)
+
+
+def _all_members(ours: _Members, theirs: _Members) -> _Members:
+    members = dict(ours)
+    if len(members) > MOST_MEMBERS:
+        return ours
+    for name, found in theirs:
+        members[name] = members[name] | found if name in members else found
+    return tuple(members.items())
+
+
+def _struct(members: _Members) -> Type:
+    """JSON where a struct would not do: Parquet has no empty one, and DuckDB ignores case."""
+    distinct = {name.lower() for name, _ in members if name}
+    if not 0 < len(members) == len(distinct) <= MOST_MEMBERS:
+        return types.JSON
+    return Type(pa.struct([found.part.field(name) for name, found in members]))
 
 
 TEXT = Evidence.of(types.TEXT)
@@ -131,7 +182,7 @@ def examine(text: pa.Array) -> Examined:
     values = parse.without_blanks(text)
     if values.null_count == len(values):
         return Examined(Evidence(blanks=text.null_count < len(text)))
-    first = _first(values)
+    first = first_value(values)
     if re.fullmatch(_INTEGER, first) and (integers := _integers(values)) is not None:
         return Examined(Evidence(numbers=Numbers.of_integers(integers)), integers)
     if re.fullmatch(_NUMBER, first):
@@ -148,7 +199,7 @@ def examine(text: pa.Array) -> Examined:
 
 def examine_dates(values: pa.Array) -> Examined:
     """The evidence in text that may be ISO dates or times."""
-    first = _first(values)
+    first = first_value(values)
     for type in (type for pattern, type in _TEMPORAL.items() if re.fullmatch(pattern, first)):
         shortest = pc.min(pc.binary_length(values)).as_py()
         with suppress(ValueError):
@@ -160,7 +211,7 @@ def examine_dates(values: pa.Array) -> Examined:
     return Examined(TEXT)
 
 
-def _first(values: pa.Array) -> str:
+def first_value(values: pa.Array) -> str:
     return str((values if values[0].is_valid else values.drop_null())[0].as_py())
 
 

@@ -6,7 +6,7 @@ and checked against every later one.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -19,9 +19,11 @@ from headrace.flow.errors import StepError
 from headrace.flow.names import UnknownNameError
 from headrace.table import types
 from headrace.table.batch import Batch, Origin, checked
-from headrace.table.convert import convert
+from headrace.table.cells import Block as Block
+from headrace.table.cells import Cells as Cells
 from headrace.table.declared import Declared
-from headrace.table.evidence import Evidence, parse_examined
+from headrace.table.evidence import Evidence
+from headrace.table.findings import Findings
 from headrace.table.plan import Batches, Scan, WrongGuess, wrong_guess
 from headrace.table.threads import WORKERS, mapped
 from headrace.table.types import Type
@@ -31,42 +33,6 @@ Chunk = TypeVar("Chunk")
 
 class DependsOnTypes:
     """Marks an error that a wrongly guessed type may have caused."""
-
-
-@dataclass(frozen=True)
-class Cells:
-    """One column of one block, before its type is settled."""
-
-    values: pa.Array
-    evidence: Evidence
-    parsed: pa.Array | None = None
-    """The values as the type of their own evidence, if they have been parsed already."""
-    as_json: Callable[[], pa.Array] | None = None
-    """The values as JSON, in case other blocks hold values of other kinds."""
-
-    @staticmethod
-    def typed(values: pa.Array, type: Type) -> Cells:
-        return Cells(values, Evidence(declared=type))
-
-    def as_type(self, type: Type) -> pa.Array:
-        if self.as_json and type.meaning is types.Meaning.JSON and not self.evidence.declared:
-            return self.as_json()
-        if self.parsed is not None and self.parsed.type == type.arrow:
-            return self.parsed
-        if self.values.type == type.arrow and (self.evidence.declared or type.is_text):
-            return self.values
-        if self.values.type != pa.string() or self.evidence.declared:
-            return convert(self.values, Type(self.values.type), type)
-        if type.family == "null":
-            return pa.nulls(len(self.values))
-        return parse_examined(self.values, type)
-
-
-@dataclass(frozen=True)
-class Block:
-    columns: Mapping[str, Cells]
-    rows: int
-    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -86,22 +52,32 @@ class Untyped(Generic[Chunk]):
     def scan(self, context: Context, *, final: bool) -> Iterator[Scan]:
         with closing(self.chunks(self.partitions[0])) as rest:
             head = [self.split(chunk, {}) for chunk in islice(rest, 2)]
-            known = _gathered(head, {})
+            findings = Findings(self.name)
+            for block in head:
+                findings.add(block)
             is_whole = len(head) < 2 and len(self.partitions) == 1
             if final and not is_whole:
-                others = chain(rest, *map(self.chunks, self.partitions[1:]))
-                with closing(
-                    mapped(lambda c: self.split(c, known), others, self.workers)
-                ) as blocks:
-                    known = _gathered(blocks, known, context.checkpoint)
+                self._survey(chain(rest, *map(self.chunks, self.partitions[1:])), findings, context)
             started = None if final and not is_whole else (head, rest)
-            reader = _Reader(self, known, final or is_whole, started)
+            reader = _Reader(self, findings, final or is_whole, started)
+            # What a guess has found may not hold, so it is told only once it has lasted.
+            if reader.final:
+                findings.report(context)
             try:
                 yield Scan(reader.schema, reader.read, self.partitions)
             except Exception as error:
                 if not reader.final and self._may_stem_from_guess(error):
                     raise WrongGuess from None
+                findings.report(context)
                 raise
+            findings.report(context)
+
+    def _survey(self, chunks: Iterator[Chunk], findings: Findings, context: Context) -> None:
+        known = dict(findings.evidence)
+        with closing(mapped(lambda c: self.split(c, known), chunks, self.workers)) as blocks:
+            for block in blocks:
+                context.checkpoint()
+                findings.add(block)
 
     def _may_stem_from_guess(self, error: BaseException | None) -> bool:
         cause = error.__cause__ if isinstance(error, StepError) else error
@@ -117,35 +93,27 @@ def or_else(chunks: Generator[Chunk, None, None], empty: Chunk) -> Generator[Chu
         yield from chunks
 
 
-def _gathered(
-    blocks: Iterable[Block], known: Mapping[str, Evidence], check: Callable[[], None] = lambda: None
-) -> dict[str, Evidence]:
-    found = dict(known)
-    for block in blocks:
-        check()
-        for name, cells in block.columns.items():
-            found[name] = found.get(name, cells.evidence) | cells.evidence
-    return found
-
-
 class _Reader(Generic[Chunk]):
     def __init__(
         self,
         source: Untyped[Chunk],
-        known: Mapping[str, Evidence],
+        findings: Findings,
         final: bool,
         started: tuple[list[Block], Iterator[Chunk]] | None,
     ) -> None:
         self.final = final
-        self._source, self._known, self._started = source, known, started
+        self._source, self._findings, self._started = source, findings, started
+        self._known = known = dict(findings.evidence)
+        self._verdicts = {name: evidence.verdict for name, evidence in known.items()}
         self._types = {name: evidence.type for name, evidence in known.items()}
         self.schema = types.schema_of(
             {
-                name: type if known[name].declared else replace(type, inferred=True)
+                name: type
+                if known[name].declared
+                else replace(type, inferred=True, ambiguous=known[name].is_ambiguous)
                 for name, type in self._types.items()
             }
         )
-        self._sum = dict(known)
 
     def read(self, partition: Any) -> Batches:
         source = self._source
@@ -159,7 +127,9 @@ class _Reader(Generic[Chunk]):
     def _typed(self, head: list[Block], chunks: Iterator[Chunk]) -> Batches:
         def work(chunk: Chunk) -> tuple[Block, Batch]:
             block = self._source.split(chunk, self._known)
-            self._check(block, dict(self._known))
+            for name, cells in block.columns.items():
+                if cells.evidence != (known := self._known.get(name)):
+                    self._check(name, known and known | cells.evidence)
             return block, self._batch(block)
 
         while head:
@@ -167,17 +137,13 @@ class _Reader(Generic[Chunk]):
         with closing(mapped(work, chunks, self._source.workers)) as results:
             for block, batch in results:
                 # Two blocks may each fit the guess and still not fit it together.
-                self._check(block, self._sum)
+                for name in self._findings.add(block):
+                    self._check(name, self._findings.evidence[name])
                 yield batch
 
-    def _check(self, block: Block, total: dict[str, Evidence]) -> None:
-        for name, cells in block.columns.items():
-            if name not in total:
-                raise wrong_guess(self.final, self._source.name)
-            if cells.evidence != total[name]:
-                total[name] |= cells.evidence
-                if total[name].type != self._types[name]:
-                    raise wrong_guess(self.final, self._source.name)
+    def _check(self, name: str, total: Evidence | None) -> None:
+        if total is None or total.verdict != self._verdicts[name]:
+            raise wrong_guess(self.final, self._source.name)
 
     def _batch(self, block: Block) -> Batch:
         columns, spellings = [], {}
@@ -186,11 +152,10 @@ class _Reader(Generic[Chunk]):
             if cells is None:
                 columns.append(pa.nulls(block.rows, type.arrow))
                 continue
-            columns.append(cells.as_type(type))
-            if cells.values.type == pa.string() != type.arrow:
-                spellings[name] = cells.values
-            elif type.family == "decimal" and pa.types.is_integer(cells.values.type):
-                spellings[name] = cells.values.cast(pa.string())
+            values, spelling = cells.column(self._known[name], type)
+            columns.append(values)
+            if spelling is not None:
+                spellings[name] = spelling
         data = pa.RecordBatch.from_arrays(columns, schema=self.schema)
         return Batch(data, block.origin, spellings)
 

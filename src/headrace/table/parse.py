@@ -178,7 +178,8 @@ def zone_complaint(wanted: pa.DataType) -> str:
 def _not_temporal(text: pa.Array, form: str) -> str:
     if len(text) == 1 and arrays.some(matches(text, _ENDLESS)):
         return "is outside the years 1 to 9999"
-    return f"is not written as {form}. Give its format with a type such as \"date('%d/%m/%Y')\""
+    example = "a type such as \"date('%d/%m/%Y')\""
+    return f"is not written as {form}. Give its format with the date_format option, or {example}"
 
 
 def _duration(text: pa.Array, arrow: pa.DataType) -> pa.Array:

@@ -62,6 +62,8 @@ def to_json(array: pa.Array, type: Type, spelling: pa.Array | None = None) -> pa
     >>> to_json(pa.array([{"a": ['"', None]}]), Type(pa.null())).to_pylist()
     ['{"a":["\\\\"",null]}']
     """
+    if spelling is not None and type.family == "nested":
+        return spelling
     if type.meaning is Meaning.JSON:
         broken = arrays.contains_any(array, b"\r\n")
         return pc.replace_substring_regex(array, "[\r\n]", " ") if broken else array

@@ -42,6 +42,7 @@ class _Annotations:
     meaning: Meaning | None = None
     native: Native | None = None
     inferred: bool = False
+    ambiguous: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Type:
     """Found from the values, and so no promise about those of another day."""
     length: int | None = None
     """In a target: the most characters of text, or the most digits after the point."""
+    ambiguous: bool = False
+    """Text whose source leaves open which mark is the decimal one, or where the day stands."""
 
     @staticmethod
     def of(field: pa.Field) -> Type:
@@ -67,10 +70,10 @@ class Type:
             return Type(field.type)
         kept = msgspec.json.decode(stored, type=_Annotations)
         meaning = kept.meaning if field.type == pa.string() else None
-        return Type(field.type, meaning, kept.native, kept.inferred)
+        return Type(field.type, meaning, kept.native, kept.inferred, ambiguous=kept.ambiguous)
 
     def field(self, name: str) -> pa.Field:
-        kept = _Annotations(self.meaning, self.native, self.inferred)
+        kept = _Annotations(self.meaning, self.native, self.inferred, self.ambiguous)
         metadata = None if kept == _Annotations() else {_METADATA_KEY: msgspec.json.encode(kept)}
         return pa.field(name, self.arrow, metadata=metadata)
 

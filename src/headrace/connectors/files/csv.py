@@ -1,8 +1,9 @@
 """CSV and TSV. An empty field is null, and `""` is empty text."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,16 +17,16 @@ from headrace.connectors.files.csv_layout import (
     one_character,
 )
 from headrace.connectors.files.csv_reader import CsvReader
-from headrace.connectors.files.format import FileOptions, Format, Output, Stored, Writer
+from headrace.connectors.files.format import FileOptions, Inferring, Output, Stored, Writer
+from headrace.connectors.files.options import EVERY_COLUMN
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.matching import paired, report_drift
 from headrace.flow.context import Context
-from headrace.flow.errors import UsageError
-from headrace.flow.names import require
+from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table import arrays, types
 from headrace.table.batch import Batch
 from headrace.table.inference import Untyped
-from headrace.table.plan import Scan
+from headrace.table.notation import Numerals
 from headrace.table.types import Type
 
 
@@ -39,23 +40,20 @@ class CsvWriteOptions(FileOptions):
         one_character(self.delimiter)
 
 
-class Csv(Format):
+class Csv(Inferring):
     name = "CSV"
     delimiter = ","
     read_options = CsvOptions
     write_options = CsvWriteOptions
 
-    def scan(
-        self, data: Bytes, options: CsvOptions, context: Context, final: bool
-    ) -> AbstractContextManager[Scan]:
-        layout = find_layout(data, options, self.delimiter, context)
-        context.state.details["delimiter"] = layout.syntax.delimiter
-        for name in set(options.types) - {text.EVERY_COLUMN}:
-            require(name, layout.names, within=data.name)
-        reader = CsvReader(
-            data, layout, options, text.declared_for(layout.names, options.declared())
-        )
-        return Untyped(data.name, reader.chunks, reader.split).scan(context, final=final)
+    def untyped(self, data: Bytes, options: CsvOptions, context: Context) -> Untyped[Any]:
+        layout = find_layout(data, options, self.delimiter)
+        syntax, heading = layout.syntax, layout.heading
+        context.state.details["delimiter"] = syntax.delimiter + " " * syntax.spaced
+        if options.header and heading.names:
+            context.state.details["header_line"] = heading.position
+        reader = CsvReader(data, layout, options)
+        return Untyped(data.name, reader.chunks, reader.split, open_columns=bool(heading.spare))
 
     def writer(self, output: Output, schema: pa.Schema, options: CsvWriteOptions) -> Writer:
         writer = _Writer(output, schema.names, one_character(options.delimiter) or self.delimiter)
@@ -66,9 +64,13 @@ class Csv(Format):
 
     @contextmanager
     def stored(self, data: Bytes, options: CsvWriteOptions, context: Context) -> Iterator[Stored]:
-        delimiter = self._layout(data, options, context).syntax.delimiter
+        layout = self._layout(data, options)
+        delimiter = layout.syntax.delimiter
         as_text = CsvOptions(
-            delimiter=delimiter, header=options.header, types={text.EVERY_COLUMN: "text"}
+            delimiter=delimiter,
+            header=options.header,
+            keep_blank_rows=True,
+            types={EVERY_COLUMN: "text"},
         )
         with self.scan(data, as_text, context, final=False) as scan:
             yield Stored(scan, replace(options, delimiter=delimiter))
@@ -84,23 +86,38 @@ class Csv(Format):
         options: CsvWriteOptions,
         context: Context,
     ) -> Writer | None:
-        layout = self._layout(data, options, context)
+        layout = self._layout(data, options)
         names: Sequence[str | None] = schema.names
+        stored = layout.heading.names
+        self._refuse_other_notation(data, options)
         if options.header:
-            pairs = paired(schema.names, layout.names)
-            if not set(pairs.values()) <= set(layout.names):
+            pairs = paired(schema.names, stored)
+            if not set(pairs.values()) <= set(stored):
                 return None
-            report_drift(pairs, layout.names, data.name, context)
+            report_drift(pairs, stored[: layout.heading.named], data.name, context)
             incoming = {target: name for name, target in pairs.items()}
-            names = [incoming.get(name) for name in layout.names]
-        elif len(names) != len(layout.names):
-            raise UsageError(f"{data.name} has {len(layout.names)} columns, the input {len(names)}")
+            names = [incoming.get(name) for name in stored]
+        elif len(names) != len(stored):
+            raise UsageError(f"{data.name} has {len(stored)} columns, the input {len(names)}")
         text.copy_lines(data, output)
-        return _Writer(output, names, layout.syntax.delimiter, layout.line_end)
+        syntax = layout.syntax
+        return _Writer(output, names, syntax.delimiter, layout.line_end, syntax.spaced)
 
-    def _layout(self, data: Bytes, options: CsvWriteOptions, context: Context) -> Layout:
+    def _layout(self, data: Bytes, options: CsvWriteOptions) -> Layout:
         reading = CsvOptions(delimiter=options.delimiter, header=options.header)
-        return find_layout(data, reading, self.delimiter, context)
+        return find_layout(data, reading, self.delimiter)
+
+    def _refuse_other_notation(self, data: Bytes, options: CsvWriteOptions) -> None:
+        """Below 1.234,50 a new 6.857 would be read as thousands."""
+        reading = CsvOptions(delimiter=options.delimiter, header=options.header)
+        source = self.untyped(data, reading, Context())
+        with closing(source.chunks(None)) as chunks:
+            for name, cells in source.split(next(chunks), {}).columns.items():
+                if cells.evidence.notations == [Numerals(",")]:
+                    raise HeadraceError(
+                        f"column {name!r} of {data.name} has decimal commas, and new rows would "
+                        "have points. Copy it to a new file first, and add to that"
+                    )
 
 
 class Tsv(Csv):
@@ -114,14 +131,15 @@ class _Writer(Writer):
     names: Sequence[str | None]
     delimiter: str
     line_end: str = "\n"
+    spaced: bool = False
 
     def encode(self, batch: Batch) -> pa.Buffer:
         # A reader could take another separator in a file's only column for its delimiter.
-        risky = DELIMITERS if len(self.names) == 1 else ""
+        risky = DELIMITERS if len(self.names) == 1 else " " * self.spaced
         fields = [
             pa.nulls(len(batch), pa.string())
             if name is None
-            else self.quoted(batch.text(name), risky)
+            else self.quoted(batch.plain_text(name), risky)
             for name in self.names
         ]
         fields[-1] = arrays.joined(pc.fill_null(fields[-1], arrays.scalar("")), self.line_end)

@@ -4,91 +4,144 @@ from __future__ import annotations
 
 import re
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 from headrace.connectors.files import text
 from headrace.connectors.files.csv_syntax import Syntax
+from headrace.connectors.files.grid import (
+    SAMPLE_ROWS,
+    GridOptions,
+    Heading,
+    Row,
+    header_index,
+    heading_of,
+)
+from headrace.connectors.files.options import check_encoding
 from headrace.connectors.files.source import Bytes
-from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError, UsageError
-from headrace.flow.names import listed, numbered
-
-MOST_COLUMNS = 20_000
+from headrace.flow.names import listed
 
 DELIMITERS = ",;\t|"
-_SAMPLE_ROWS = 50
 _SAMPLE_BYTES = 64 << 10
-_PADDING = " \t\u00a0\u200b\u200c\u200d\u2060\ufeff"
-_OTHER_FORMAT = re.compile(rb'\s*(?:\{\s*"[^"]*"\s*:|\[\s*\{)|PAR1|PK\x03\x04|\x1f\x8b|<\?xml')
+_OTHER_FORMATS = {
+    rb'\s*\{\s*"[^"]*"\s*:': "jsonl or json",
+    rb"\s*\[\s*\{": "json",
+    rb"PAR1\x15": "parquet",
+    rb"PK\x03\x04": "xlsx, if it is a workbook",
+    rb"\x1f\x8b": "csv.gz",
+    rb"\x28\xb5\x2f\xfd": "csv.zst",
+    rb"<\?xml": "xml",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class CsvOptions(text.TextOptions):
+class CsvOptions(GridOptions):
     delimiter: str | None = None
-    header: bool = True
-    skip: int = 0
-    null_values: tuple[str, ...] = ()
+    quote: str = '"'
+    escape: str | None = None
+    encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_character(self.delimiter)
-        if self.skip < 0:
-            raise UsageError(f"skip must be 0 or more, not {self.skip}")
+        check_encoding(self.encoding)
+        marks = [mark for mark in self.marks if mark]
+        if len(set(marks)) < len(marks):
+            raise UsageError("delimiter, quote and escape must differ")
+
+    @property
+    def marks(self) -> tuple[str | None, str | None, str | None]:
+        quote = None if self.quote in ("", "none") else one_character(self.quote, "quote")
+        escape = one_character(self.escape, "escape")
+        return one_character(self.delimiter), quote, None if escape == quote else escape
 
 
 @dataclass(frozen=True)
 class Layout:
     syntax: Syntax
-    names: list[str]
+    heading: Heading
     skip: int
     """The number of lines before the first row."""
     line_end: str = "\n"
+    header_fields: int = 0
 
 
-def one_character(delimiter: str | None) -> str | None:
-    character = "\t" if delimiter in ("tab", r"\t") else delimiter
-    if character is not None and (len(character.encode()) != 1 or character in '"\r\n'):
-        raise UsageError(f"delimiter must be one ASCII character or 'tab', not {delimiter!r}")
+@dataclass(frozen=True)
+class _Sample:
+    """The start of a file, as one syntax reads it."""
+
+    syntax: Syntax
+    head: bytes
+    first: int
+    options: CsvOptions
+
+    @cached_property
+    def lines(self) -> list[bytes]:
+        return [row[0] for row in islice(self.syntax.rows(self.head), SAMPLE_ROWS)]
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows, position = [], self.first
+        for line in self.lines:
+            rows.append(Row(position, self.syntax.fields(line), self.syntax.spaced))
+            position += len(line.splitlines())
+        return rows
+
+    @cached_property
+    def header(self) -> int:
+        return header_index(self.rows, self.options)
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """Those of the header and of each row below it."""
+        rows = self.rows[self.header :]
+        return [len(row.cells) for row in rows[:1] + [r for r in rows[1:] if r.filled]] or [1]
+
+
+def one_character(given: str | None, option: str = "delimiter") -> str | None:
+    character = "\t" if given in ("tab", r"\t") else given
+    taken = '"\r\n' if option == "delimiter" else "\r\n"
+    if character is not None and (len(character.encode()) != 1 or character in taken):
+        other = {"delimiter": " or 'tab'", "quote": " or 'none'"}.get(option, "")
+        raise UsageError(f"{option} must be one ASCII character{other}, not {given!r}")
     return character
 
 
-def find_layout(data: Bytes, options: CsvOptions, usual: str, context: Context) -> Layout:
+def find_layout(data: Bytes, options: CsvOptions, usual: str) -> Layout:
     """`usual` is the delimiter that the format's name stands for."""
     head, skip = _head(data, options)
-    given = one_character(options.delimiter)
+    blank = range((options.skip or 0) + 1, skip + 1)
+    given, quote, escape = options.marks
     if announced := re.match(rb'"?sep=([^"\r\n])"?(?:\r\n?|\n)', head):  # a line for Excel
         given, head, skip = given or announced[1].decode(), head[announced.end() :], skip + 1
-    syntax = Syntax(data.name, given or _delimiter(head, data.name, usual))
-    if not head:
-        return Layout(syntax, [], skip)
-    first = next(syntax.rows(head), None)
-    if first is None:
-        syntax.cut(head, skip + 1, at_end=True)  # raises, and says what is wrong
-    assert first is not None
-    fields = syntax.fields(first[0])
-    if len(fields) > MOST_COLUMNS:
-        raise HeadraceError(f"{data.name} has {len(fields)} columns; the limit is {MOST_COLUMNS}")
-    line_end = first[0][len(first[0].rstrip(b"\r\n")) :].decode()
-    if not options.header:
-        return Layout(syntax, _names([""] * len(fields)), skip, line_end)
-    names = _names(fields)
-    for field, name in zip(fields, names, strict=True):
-        if name != field.strip(_PADDING):
-            context.notice(f"{data.name}: a blank or repeated column name is read as {name!r}")
-    return Layout(syntax, names, skip + text.count_lines(first[0]), line_end)
+    present = [d for d in DELIMITERS if d != usual and d.encode() in head]
+    samples = [
+        _sample(Syntax(data.name, delimiter, quote, escape), head, skip + 1, options)
+        for delimiter in ([given] if given else [usual, *present])
+    ]
+    sample = samples[0] if given else _best(samples, data.name)
+    if head and not sample.lines:
+        sample.syntax.cut(head, skip + 1, at_end=True)  # raises, and says what is wrong
+    heading = heading_of(sample.rows, options, data.name, "line")
+    heading = replace(heading, blank=[*blank, *heading.blank])
+    if not sample.lines:
+        return Layout(sample.syntax, heading, skip)
+    header = sample.lines[sample.header]
+    line_end = header[len(header.rstrip(b"\r\n")) :].decode()
+    skip += sum(len(line.splitlines()) for line in sample.lines[: heading.body])
+    return Layout(sample.syntax, heading, skip, line_end, sample.widths[0])
 
 
 def _head(data: Bytes, options: CsvOptions) -> tuple[bytes, int]:
     """The start of the file from its first line that is not blank, and the lines before that."""
-    whole_lines = text.blocks(
-        data, options.encoding, lambda b, *_: text.last_line_end(b, len(b)), options.skip
-    )
-    head, skipped = b"", options.skip
-    with closing(whole_lines) as blocks:
+    head, skipped = b"", options.skip or 0
+    with closing(text.blocks(data, options.encoding, text.whole_lines, skipped)) as blocks:
         while len(head) < _SAMPLE_BYTES and (lines := next(blocks, None)):
-            if not head and _OTHER_FORMAT.match(lines.data):
-                raise HeadraceError(f"{data.name} is not CSV text. Check the format option")
+            for pattern, format in () if head else _OTHER_FORMATS.items():
+                if re.match(pattern, lines.data):
+                    advice = f"Set the format option to {format}"
+                    raise HeadraceError(f"{data.name} is not CSV text. {advice}")
             text.check_utf8(lines, data.name)
             filled = lines.data if head else lines.data.lstrip(b"\r\n")
             skipped += text.count_lines(lines.data[: len(lines.data) - len(filled)])
@@ -99,29 +152,37 @@ def _head(data: Bytes, options: CsvOptions) -> tuple[bytes, int]:
     return head, skipped
 
 
-def _delimiter(head: bytes, source: str, usual: str) -> str:
-    """The one that splits the first rows evenly, else the one that splits the header."""
-    even: list[tuple[int, str]] = []
-    uneven: list[tuple[int, str]] = []
-    in_rows = []
-    for delimiter in dict.fromkeys(usual + DELIMITERS):
-        syntax = Syntax(source, delimiter)
-        rows = [row[0] for row in islice(syntax.rows(head), _SAMPLE_ROWS) if row[0].strip(b"\r\n")]
-        first, *others = [len(syntax.fields(row)) for row in rows] or [1]
-        if first > 1:
-            (even if set(others) <= {first} else uneven).append((first, delimiter))
-        elif len(others) > 1 and len(set(others)) == 1 and others[0] > 1:
-            in_rows.append(delimiter)
-    if len(even) > 1:
-        found = listed([delimiter for _, delimiter in even])
+def _sample(syntax: Syntax, head: bytes, first: int, options: CsvOptions) -> _Sample:
+    """Spaces belong to the separators if the header has one after each."""
+    plain, mark = _Sample(syntax, head, first, options), re.escape(syntax.delimiter.encode())
+    each_spaced = rb"[^%s]*(?:%s [^%s]*)+%s?\s*" % (mark, mark, mark, mark)
+    lines = head[:_SAMPLE_BYTES].splitlines()[:SAMPLE_ROWS]
+    if syntax.delimiter == " " or not any(_is_spaced(line, each_spaced) for line in lines):
+        return plain
+    spaced = _Sample(replace(syntax, spaced=True), head, first, options)
+    is_spaced = spaced.lines and _is_spaced(spaced.lines[spaced.header], each_spaced)
+    return spaced if is_spaced else plain
+
+
+def _is_spaced(line: bytes, pattern: bytes) -> bool:
+    return bool(re.fullmatch(pattern, re.sub(rb'"[^"]*"', b"x", line)))
+
+
+def _best(samples: list[_Sample], source: str) -> _Sample:
+    """The one that splits the first rows evenly, else the one that splits most as the header."""
+    split = [sample for sample in samples if sample.widths[0] > 1]
+    even = [sample for sample in split if len(set(sample.widths)) == 1]
+    if len(even) > 1 and len(even := [s for s in even if not s.header] or even) > 1:
+        found = listed([sample.syntax.delimiter for sample in even])
         raise HeadraceError(f"{source} can be split by any of {found}. Set the delimiter option")
-    if in_rows and not even and not uneven and usual not in in_rows:
+    in_rows = [s for s in samples if len(s.widths) > 2 and min(s.widths[1:]) == max(s.widths) > 1]
+    if in_rows and not split and in_rows[0] is not samples[0]:
+        delimiter, usual = in_rows[0].syntax.delimiter, samples[0].syntax.delimiter
         raise HeadraceError(
-            f"{source} has one name in its first line, and {in_rows[0]!r} in each row after it. "
+            f"{source} has one name in its first line, and {delimiter!r} in each row after it. "
             f"If that line is a title, set skip=1. If there is one column, set delimiter={usual!r}"
         )
-    return max(even or uneven, key=lambda found: found[0], default=(1, usual))[1]
-
-
-def _names(fields: list[str]) -> list[str]:
-    return numbered(field.strip(_PADDING) or f"column_{n}" for n, field in enumerate(fields, 1))
+    # One column, some of whose values hold another delimiter, has no title.
+    candidates = even or [s for s in split if 2 * s.widths.count(s.widths[0]) > len(s.widths) + 1]
+    candidates = candidates or [sample for sample in split if not sample.header]
+    return max(candidates, key=lambda sample: sample.widths[0], default=samples[0])

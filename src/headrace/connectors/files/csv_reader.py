@@ -1,22 +1,32 @@
 """Reads CSV as text, a block on each core, and leaves the types to inference."""
 
 from collections.abc import Generator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 from headrace.connectors.files import text
 from headrace.connectors.files.csv_layout import CsvOptions, Layout
+from headrace.connectors.files.grid_blocks import Grid
 from headrace.connectors.files.source import Bytes
 from headrace.flow.errors import DataError, excerpt
-from headrace.table import arrays, evidence, types
+from headrace.table import arrays
 from headrace.table.batch import Origin
-from headrace.table.declared import Declared
-from headrace.table.inference import Block, Cells, declared_cells, or_else
+from headrace.table.cells import Block
+from headrace.table.evidence import Evidence
+from headrace.table.inference import or_else
+from headrace.table.written import Style
+
+
+class Chunk(NamedTuple):
+    lines: text.Lines
+    is_last: bool = False
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -24,45 +34,86 @@ class CsvReader:
     data: Bytes
     layout: Layout
     options: CsvOptions
-    declared: Mapping[str, Declared]
 
-    def chunks(self, partition: None) -> Generator[text.Lines, None, None]:
-        layout = self.layout
-        rows = text.blocks(self.data, self.options.encoding, layout.syntax.cut, layout.skip)
-        return or_else(rows, text.Lines(b"", layout.skip + 1, 0, 1.0))
+    def chunks(self, partition: None) -> Generator[Chunk, None, None]:
+        layout, footer = self.layout, self.options.skip_footer
+        blocks = text.blocks(self.data, self.options.encoding, layout.syntax.cut, layout.skip)
+        with closing(or_else(blocks, text.Lines(b"", layout.skip + 1, 0, 1.0))) as rest:
+            held = next(rest)
+            for lines in rest:
+                if self._holds_footer(lines):
+                    yield Chunk(held)
+                    held = lines
+                else:
+                    data, count = held.data + lines.data, held.count + lines.count
+                    held = text.Lines(data, held.first, count, lines.progress)
+        yield self._without_footer(held) if footer else Chunk(held, True)
 
-    def split(self, lines: text.Lines, known: Mapping[str, evidence.Evidence]) -> Block:
-        columns, origin = self._parsed(lines)
-        cells = {}
-        for name, values in zip(self.layout.names, columns, strict=True):
-            if self.options.null_values:
-                marks = arrays.strings(self.options.null_values)
-                values = arrays.nulled(values, pc.is_in(values, marks))
-            if name in self.declared:
-                as_text = Cells(values, evidence.TEXT)
-                cells[name] = declared_cells(as_text, self.declared[name], name, origin)
-            elif name in known and types.TEXT in known[name].kinds:
-                cells[name] = Cells(values, known[name])
-            else:
-                cells[name] = Cells(values, *evidence.examine(values))
-        return Block(cells, len(columns[0]) if columns else 0, origin)
-
-    def _parsed(self, lines: text.Lines) -> tuple[list[pa.Array], Origin]:
-        names, syntax = self.layout.names, self.layout.syntax
-        # With one column, an empty line is how a null is written.
-        blank_rows = len(names) == 1
+    def split(self, chunk: Chunk, known: Mapping[str, Evidence]) -> Block:
+        lines, heading = chunk.lines, self.layout.heading
         text.check_utf8(lines, self.data.name)
+        columns, origin, blank = self._parsed(lines)
+        remarks = list(chunk.remarks)
+        if lines.first == self.layout.skip + 1:
+            blank, remarks = [*heading.blank, *blank], heading.remarks + remarks
+        for name, values in list(zip(heading.names, columns, strict=True))[self._header_fields :]:
+            if len(arrays.text_bytes(values)):
+                index = next(n for n, value in enumerate(values.to_pylist()) if value)
+                reason = "stands beyond the header's last name. Quote what holds the delimiter"
+                raise DataError(reason, origin.place(index), name, values[index].as_py())
+        styles = [self._style] * len(columns)
+        block = self._grid.block(columns, styles, origin, known, blank=blank, is_last=chunk.is_last)
+        return replace(block, remarks=[*remarks, *block.remarks])
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid(self.data.name, self.layout.heading, self.options)
+
+    @cached_property
+    def _style(self) -> Style:
+        return self.options.style(self.layout.syntax.delimiter)
+
+    @cached_property
+    def _header_fields(self) -> int:
+        return max(self.layout.header_fields, self.layout.heading.named)
+
+    def _holds_footer(self, lines: text.Lines) -> bool:
+        footer = self.options.skip_footer
+        return not footer or len(self._filled_rows(lines)) >= footer
+
+    def _filled_rows(self, lines: text.Lines) -> list[Any]:
+        syntax = self.layout.syntax
+        return [row for row in syntax.rows(lines.data) if not syntax.is_blank(row[0])]
+
+    def _without_footer(self, lines: text.Lines) -> Chunk:
+        footer = self._filled_rows(lines)[-self.options.skip_footer :]
+        if not footer:
+            return Chunk(lines, True)
+        data = lines.data[: footer[0].start()]
+        kept = replace(lines, data=data, count=text.count_lines(data))
+        place = f"{self.data.name}, line {kept.first + kept.count}"
+        return Chunk(kept, True, (f"{place}: skipped from here on, as skip_footer says",))
+
+    def _parsed(self, lines: text.Lines) -> tuple[list[pa.Array], Origin, list[int]]:
+        """The columns, their origin, and the blank lines among them."""
+        syntax = self.layout.syntax
+        # With one column, an empty line is how a null is written.
+        blank_rows = len(self.layout.heading.names) == 1
         try:
-            columns = self._parse(lines.data, blank_rows)
+            columns = self._parse(syntax.for_arrow(lines.data), blank_rows)
         except pa.ArrowInvalid:
-            return self._parsed_without_spaces(lines)
-        starts = None
+            return self._parsed(self._with_empty_lines(lines))
+        starts, blank = None, []
         if lines.count and len(columns[0]) != lines.count:
-            starts = arrays.from_numpy(syntax.starts(lines, blank_rows))
-        return columns, Origin(f"{self.data.name}, line", lines.first, lines.progress, starts)
+            begins, is_empty = syntax.starts(lines)
+            skipped = begins & is_empty & (not blank_rows)
+            starts = arrays.from_numpy(begins & ~skipped)
+            blank = (lines.first + np.flatnonzero(skipped)).tolist()
+        origin = Origin(f"{self.data.name}, line", lines.first, lines.progress, starts)
+        return columns, origin, blank
 
     def _parse(self, data: bytes, blank_rows: bool) -> list[pa.Array]:
-        names = self.layout.names
+        names, syntax = self.layout.heading.names, self.layout.syntax
         if not data:
             return [arrays.strings([]) for _ in names]
         # Arrow would take a mark at the start of a block for the file's, and drop it.
@@ -73,7 +124,10 @@ class CsvReader:
                 use_threads=False, block_size=len(data) + 3, column_names=names, skip_rows=guard
             ),
             csv.ParseOptions(
-                delimiter=self.layout.syntax.delimiter, ignore_empty_lines=not blank_rows
+                delimiter=syntax.delimiter,
+                quote_char=syntax.quote or False,
+                escape_char=syntax.escape or False,
+                ignore_empty_lines=not blank_rows,
             ),
             csv.ConvertOptions(
                 check_utf8=False,
@@ -85,28 +139,27 @@ class CsvReader:
         )
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
-    def _parsed_without_spaces(self, lines: text.Lines) -> tuple[list[pa.Array], Origin]:
-        """Find the row that Arrow refused. A line of nothing but spaces is a blank line."""
-        syntax, wanted = self.layout.syntax, len(self.layout.names)
-        rows: list[Any] = [row[0] for row in syntax.rows(lines.data)]
-        numbers = lines.first + np.flatnonzero(syntax.starts(lines, blank_rows=True))
-        for index, (row, line) in enumerate(zip(rows, numbers, strict=True)):
+    def _with_empty_lines(self, lines: text.Lines) -> text.Lines:
+        """Find the row that Arrow refused. A line of only spaces and separators is blank."""
+        syntax, wanted = self.layout.syntax, len(self.layout.heading.names)
+        rows, line = [], lines.first
+        for row in (found[0] for found in syntax.rows(lines.data)):
             count = len(syntax.fields(row))
-            if count != wanted and row.strip():
+            if count != wanted and not syntax.is_blank(row):
                 raise DataError(_ragged(row, count, wanted), f"{self.data.name}, line {line}")
-            if count != wanted:
-                rows[index] = b"\r\n"
-        cleaned = text.Lines(b"".join(rows), lines.first, lines.count, lines.progress)
-        if cleaned == lines:
-            raise DataError(
-                "the rows from here cannot be read", f"{self.data.name}, line {lines.first}"
-            )
-        return self._parsed(cleaned)
+            rows.append(row if count == wanted else b"\r\n")
+            line += len(row.splitlines())
+        if (data := b"".join(rows)) == lines.data:
+            place = f"{self.data.name}, line {lines.first}"
+            raise DataError("the rows from here cannot be read", place)
+        return replace(lines, data=data)
 
 
 def _ragged(row: bytes, count: int, wanted: int) -> str:
+    advice = "Quote a value that holds the delimiter, or set the delimiter, skip or header option"
+    if count == 1:
+        advice = "If it is a footnote, set skip_footer. Else check the delimiter option"
     return (
-        f"{excerpt(row.decode().rstrip())} has {count} field{'s' * (count != 1)} where the header "
-        f"has {wanted}. Quote a value that holds the delimiter, or set the delimiter, skip or "
-        "header option"
+        f"{excerpt(row[:400].decode(errors='replace').rstrip())} has {count} "
+        f"field{'s' * (count != 1)} where the header has {wanted}. {advice}"
     )

@@ -17,14 +17,15 @@ import numpy as np
 from headrace.connectors.files.text import Lines, count_lines, last_line_end, line_ends
 from headrace.flow.errors import DataError
 
-_QUOTE = ord('"')
-_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
-
 
 @dataclass(frozen=True)
 class Syntax:
     source: str
     delimiter: str
+    quote: str | None = '"'
+    escape: str | None = None
+    spaced: bool = False
+    """Whether spaces around a field belong to the separator."""
 
     def cut(self, data: bytes, line: int, at_end: bool) -> int:
         """The end of the last whole row in `data`, which begins with a row."""
@@ -46,11 +47,25 @@ class Syntax:
             at = row.end()
 
     def fields(self, row: bytes) -> list[str]:
-        found = re.findall(rb"(%s)%s" % (self._field, self._between), row.rstrip(b"\r\n") + b"\n")
-        return [(f[1:-1].replace(b'""', b'"') if f[:1] == b'"' else f).decode() for f in found]
+        if not any(mark in row for mark in (self._quote, self._escape) if mark):
+            found = row.rstrip(b"\r\n").decode().split(self.delimiter)
+            return [field.strip(" ") for field in found] if self.spaced else found
+        return [self._unquoted(field).decode() for field, _ in self._ended_field.findall(row)]
 
-    def starts(self, lines: Lines, blank_rows: bool) -> Any:
-        """For each line, whether a row begins on it."""
+    def is_blank(self, row: bytes) -> bool:
+        return not row.strip(b" \t\r\n" + self._byte)
+
+    def for_arrow(self, data: bytes) -> bytes:
+        """Whole rows as Arrow must get them. It keeps all spaces, and drops every escape."""
+        if self.spaced:
+            fields = self._ended_field.findall(data)
+            data = b"".join([field.rstrip(b" ") + end for field, end in fields])
+        if self._escape and self._escape in data:
+            data = self._escaped.sub(lambda found: found[0] * (1 if found[1] else 2), data)
+        return data
+
+    def starts(self, lines: Lines) -> tuple[Any, Any]:
+        """For each line, whether a row begins on it, and whether it is empty."""
         data = lines.data
         offsets = np.concatenate([[0], np.flatnonzero(line_ends(data))[:-1] + 1])
         quotes = self._paired_quotes(data)
@@ -58,16 +73,26 @@ class Syntax:
             starts = np.isin(offsets, [row.start() for row in self.rows(data)])
         else:
             starts = np.searchsorted(quotes, offsets) % 2 == 0
-        if not blank_rows:
-            starts &= ~np.isin(np.frombuffer(data, np.uint8)[offsets], list(b"\r\n"))
-        return starts
+        if self.spaced:
+            return starts, np.array([not line.strip(b" ") for line in data.splitlines()])
+        return starts, np.isin(np.frombuffer(data, np.uint8)[offsets], list(b"\r\n"))
+
+    def _unquoted(self, field: bytes) -> bytes:
+        field, quote = field.rstrip(b" ") if self.spaced else field, self._quote
+        if quote and field.startswith(quote):
+            field = field[1:-1].replace(quote * 2, quote)
+        return (
+            self._escaped.sub(lambda found: found[1] or found[0], field) if self.escape else field
+        )
 
     def _paired_quotes(self, data: bytes) -> Any:
         """The offsets of the quotes, if they all stand at the edges of fields. Else None."""
-        if _QUOTE not in data:
+        if self._escape and self._escape in data:
+            return None
+        if not self._quote or self._quote not in data:
             return np.empty(0, np.intp)
         values = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(values == _QUOTE)
+        quotes = np.flatnonzero(values == ord(self._quote))
         for neighbours in (quotes[::2] - 1, quotes[1::2] + 1):
             if not self._is_edge.take(values.take(neighbours, mode="clip")).all():
                 return None
@@ -76,12 +101,12 @@ class Syntax:
     def _cut_slowly(self, data: bytes, line: int, at_end: bool) -> int:
         """For text such as `5" pipe`, whose quote is no quote."""
         end = _matched(rb"(?:%s)*+" % self._row.pattern, data, 0)
-        field = _matched(rb"(?:(?:%s)%s)*+" % (self._field, re.escape(self._byte)), data, end)
-        closed = _matched(_QUOTED, data, field)
+        field = _matched(rb"(?:%s%s)*+" % (self._field, re.escape(self._byte)), data, end)
+        closed = _matched(self._spaces + self._quoted + self._spaces, data, field)
         if field < closed < len(data):
             reason = (
                 "text follows the quote that closes this field. Double each quote inside a quoted "
-                "field, or check the delimiter option"
+                "field, or check the delimiter, quote and escape options"
             )
             raise self._error(data, field, line, reason)
         if at_end and end < len(data):
@@ -97,21 +122,58 @@ class Syntax:
         return self.delimiter.encode()
 
     @cached_property
-    def _is_edge(self) -> Any:
-        return np.isin(np.arange(256), list(b'"\r\n' + self._byte))
+    def _quote(self) -> bytes:
+        return (self.quote or "").encode()
 
     @cached_property
-    def _between(self) -> bytes:
-        return rb"[%s\n]" % re.escape(self._byte)
+    def _escape(self) -> bytes:
+        return (self.escape or "").encode()
+
+    @cached_property
+    def _spaces(self) -> bytes:
+        return b" *+" if self.spaced else b""
+
+    @cached_property
+    def _is_edge(self) -> Any:
+        return np.isin(np.arange(256), list(b"\r\n" + self._quote + self._byte))
+
+    @cached_property
+    def _escaped(self) -> re.Pattern[bytes]:
+        """An escape, and what it escapes. Before anything else it is text, as in C:\\temp."""
+        special = re.escape(self._byte + self._quote + self._escape + b"\r\n")
+        return re.compile(rb"%s([%s])?" % (re.escape(self._escape), special))
+
+    def _without(self, characters: bytes) -> bytes:
+        other = rb"[^%s]*+" % re.escape(characters + self._escape)
+        escaped = rb"%s(?s:.)" % re.escape(self._escape)
+        return rb"%s(?:%s%s)*+" % (other, escaped, other) if self.escape else other
+
+    @cached_property
+    def _quoted(self) -> bytes:
+        if not self.quote:
+            return b"(?!)"
+        quote, inside = re.escape(self._quote), self._without(self._quote)
+        return rb"%s%s(?:%s%s)*+%s" % (quote, inside, quote * 2, inside, quote)
+
+    @cached_property
+    def _value(self) -> bytes:
+        unopened = rb"(?!%s)" % re.escape(self._quote) if self.quote else b""
+        bare = unopened + self._without(self._byte + b"\r\n")
+        return rb"%s%s|%s" % (self._quoted, self._spaces, bare)
 
     @cached_property
     def _field(self) -> bytes:
-        return rb'%s|(?!")[^%s\r\n]*+' % (_QUOTED, re.escape(self._byte))
+        return rb"%s(?:%s)" % (self._spaces, self._value)
+
+    @cached_property
+    def _ended_field(self) -> re.Pattern[bytes]:
+        end = re.escape(self._byte) + rb"|\r\n?|\n"
+        return re.compile(rb"%s(%s)(%s)" % (self._spaces, self._value, end))
 
     @cached_property
     def _row(self) -> re.Pattern[bytes]:
         field, between = self._field, re.escape(self._byte)
-        return re.compile(rb"(?:%s)(?:%s(?:%s))*+(?:\r\n?|\n)" % (field, between, field))
+        return re.compile(rb"%s(?:%s%s)*+(?:\r\n?|\n)" % (field, between, field))
 
 
 def _matched(pattern: bytes, data: bytes, start: int) -> int:

@@ -11,11 +11,13 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from headrace.connectors.contract import Connector, Load, Mode, WriteOptions
+from headrace.connectors.files.options import InferringOptions
 from headrace.connectors.files.source import Bytes, Input
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError
 from headrace.table.batch import Batch
+from headrace.table.inference import Untyped
 from headrace.table.plan import Scan, Table
 from headrace.table.types import Type
 
@@ -93,6 +95,27 @@ class Format(Connector):
         from headrace.connectors.files.load import begin
 
         return begin(self, location, options, context)
+
+
+class Inferring(Format):
+    """A format whose types are found from its values."""
+
+    @abstractmethod
+    def untyped(self, data: Bytes, options: Any, context: Context) -> Untyped[Any]: ...
+
+    def scan(
+        self, data: Bytes, options: Any, context: Context, final: bool
+    ) -> AbstractContextManager[Scan]:
+        return inferred(self.untyped(data, options, context), options, context, final)
+
+
+@contextmanager
+def inferred(
+    source: Untyped[Any], options: InferringOptions, context: Context, final: bool
+) -> Iterator[Scan]:
+    with source.scan(context, final=final) as scan:
+        options.require_declared(scan.schema.names, source.name)
+        yield scan
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ import pyarrow as pa
 from headrace.connectors.contract import WriteOptions
 from headrace.connectors.files import text
 from headrace.connectors.files.format import Format, Output, Stored, Writer
+from headrace.connectors.files.options import InferringOptions
 from headrace.connectors.files.source import Bytes
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, excerpt
 from headrace.flow.names import first_repeat, require
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin
-from headrace.table.declared import Declared
 from headrace.table.evidence import Evidence
 from headrace.table.inference import Block, Cells, Untyped, declared_cells
 from headrace.table.objects import Spelled, cells_of, columns_of
@@ -31,17 +31,20 @@ _decode = msgspec.json.Decoder(dict[str, Any], float_hook=Spelled).decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Options(InferringOptions):
+    encoding: str = "utf-8"
+
+
 class JsonLines(Format):
     name = "JSON Lines"
-    read_options = text.TextOptions
+    read_options = _Options
 
     @contextmanager
-    def scan(
-        self, data: Bytes, options: text.TextOptions, context: Context, final: bool
-    ) -> Iterator[Scan]:
-        reader = _Reader(data, options.encoding, options.declared())
+    def scan(self, data: Bytes, options: _Options, context: Context, final: bool) -> Iterator[Scan]:
+        reader = _Reader(data, options.encoding, options)
         with reader.untyped().scan(context, final=final) as scan:
-            for name in set(options.types) - {text.EVERY_COLUMN}:
+            for name in set(options.types) - {"*"}:
                 require(name, scan.schema.names, within=data.name)
             yield scan
 
@@ -50,7 +53,11 @@ class JsonLines(Format):
 
     @contextmanager
     def stored(self, data: Bytes, options: WriteOptions, context: Context) -> Iterator[Stored]:
-        with _Reader(data, "utf-8", {}, verbatim=True).untyped().scan(context, final=True) as scan:
+        with (
+            _Reader(data, "utf-8", _Options(), verbatim=True)
+            .untyped()
+            .scan(context, final=True) as scan
+        ):
             yield Stored(scan, options)
 
     def common_type(self, old: Type | None, new: Type | None) -> Type:
@@ -72,7 +79,7 @@ class JsonLines(Format):
 class _Reader:
     data: Bytes
     encoding: str
-    declared: Mapping[str, Declared]
+    declared: _Options
     verbatim: bool = False
 
     def untyped(self) -> Untyped[text.Lines]:
@@ -94,7 +101,7 @@ class _Reader:
             columns = columns_of(_records(filled, origin, _decode_members), origin)
             return Block({n: _verbatim(raw) for n, raw in columns.items()}, len(filled), origin)
         cells = _cells(filled, lines.data, origin)
-        for name, declared in text.declared_for(cells, self.declared).items():
+        for name, declared in self.declared.declared_for(cells).items():
             cells[name] = declared_cells(cells[name], declared, name, origin)
         return Block(cells, len(filled), origin)
 

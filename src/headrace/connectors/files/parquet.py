@@ -180,7 +180,7 @@ class _Writer(Writer):
 
 
 def _stored_field(field: pa.Field) -> pa.Field:
-    type = replace(Type.of(field), inferred=False)
+    type = replace(Type.of(field), inferred=False, ambiguous=False)
     logical = {Meaning.UUID: pa.uuid(), Meaning.JSON: pa.json_(), None: None}.get(type.meaning)
     arrow = pa.string() if type.family == "null" else logical or type.arrow
     return type.field(field.name).with_type(arrow)

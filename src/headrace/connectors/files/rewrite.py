@@ -46,6 +46,7 @@ class Rewrite:
             for column in {**old_types, **new_types}
         }
         self._key = [pairs[column] for column in key_columns(options.key, new.schema.names)]
+        self._keeps_types = format.common_type(None, types.INTEGER) == types.INTEGER
         self._spool = Spool()
         self.updated = self.superseded = 0
         self.result = Scan(types.schema_of(self._types), self._read)
@@ -69,6 +70,8 @@ class Rewrite:
             source = Type.of(batch.data.schema.field(sources[name]))
             if target.meaning is types.Meaning.JSON and source.is_text:
                 return batch.json(sources[name], source)
+            if target.is_text and not self._keeps_types:
+                return batch.plain_text(sources[name])
             return batch.converted(sources[name], source, target)
 
         return batch.project(self.result.schema, {n: column(n, t) for n, t in self._types.items()})

@@ -1,48 +1,21 @@
-"""What the text formats share: their options, and their bytes as UTF-8."""
+"""What the text formats share: their bytes as UTF-8, in blocks of whole rows."""
 
 from __future__ import annotations
 
 import codecs
 import io
-from collections.abc import Callable, Generator, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from headrace.connectors.contract import ReadOptions
 from headrace.connectors.files.format import Output
 from headrace.connectors.files.source import Bytes
-from headrace.flow.errors import DataError, HeadraceError, UsageError
-from headrace.flow.names import find
-from headrace.table.declared import Declared
+from headrace.flow.errors import DataError, HeadraceError
 
 BLOCK_BYTES = 2 << 20
 LONGEST_ROW = 256 << 20
-EVERY_COLUMN = "*"
-
-
-@dataclass(frozen=True, kw_only=True)
-class TextOptions(ReadOptions):
-    encoding: str = "utf-8"
-    types: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        try:
-            codecs.lookup(self.encoding)
-        except LookupError:
-            raise UsageError(f"no encoding {self.encoding!r}. Try cp1252 or utf-16") from None
-        self.declared()
-
-    def declared(self) -> dict[str, Declared]:
-        return {name: Declared.named(type) for name, type in self.types.items()}
-
-
-def declared_for(names: Iterable[str], declared: Mapping[str, Declared]) -> dict[str, Declared]:
-    """The declared type of each of these columns that has one."""
-    names = list(names)
-    found = dict.fromkeys(names, declared[EVERY_COLUMN]) if EVERY_COLUMN in declared else {}
-    return found | {column: t for name, t in declared.items() if (column := find(name, names))}
 
 
 @dataclass(frozen=True)
@@ -60,7 +33,7 @@ def blocks(
 ) -> Generator[Lines, None, None]:
     """The file in blocks, each ending where `cut(bytes, first line, at end)` says a row ends."""
     with data.reader() as file:
-        read = _utf8_reader(file, encoding, data.name)
+        read = utf8_reader(file, encoding, data.name)
         pending, line = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1
         while more := read(max(BLOCK_BYTES, len(pending))) or pending:
             at_end = more is pending
@@ -84,6 +57,10 @@ def blocks(
             elif len(pending) > LONGEST_ROW:
                 reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
                 raise DataError(reason, f"{data.name}, line {line}")
+
+
+def whole_lines(data: bytes, line: int, at_end: bool) -> int:
+    return last_line_end(data, len(data))
 
 
 def line_ends(data: bytes) -> Any:
@@ -132,7 +109,7 @@ def _ended(data: bytes) -> bytes:
     return data if data.endswith(b"\n") else data + b"\n"
 
 
-def _utf8_reader(file: io.BufferedReader, encoding: str, name: str) -> Callable[[int], bytes]:
+def utf8_reader(file: io.BufferedReader, encoding: str, name: str) -> Callable[[int], bytes]:
     if codecs.lookup(encoding).name == "utf-8":
         return file.read
     text = io.TextIOWrapper(file, encoding, newline="")

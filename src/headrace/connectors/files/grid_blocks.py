@@ -1,0 +1,114 @@
+"""The rows under a header as a block: without blank rows, and with a word on totals and notes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.connectors.files.grid import GridOptions, Heading, Row
+from headrace.table import arrays
+from headrace.table.batch import Origin
+from headrace.table.cells import Block, Cells
+from headrace.table.declared import Declared
+from headrace.table.evidence import Evidence
+from headrace.table.written import Style
+
+_LAST_ROWS = 5
+_TOTAL = re.compile(
+    r"(?i)(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|somme|suma|итого"
+    r"|合计|合計)(?: ?[:(].*| général| general)?"
+)
+_DATE_NAME = re.compile(r"(?i)(?:^|[ _])(?:date|day|datum|at)$|^date[ _]")
+_NOTE = re.compile(r"(?i)[*#†©(\[`]|(?:source|notes?|quelle)\b|\S+ \S+ \S+|[^:]+: ")
+
+
+@dataclass(frozen=True)
+class Grid:
+    source: str
+    heading: Heading
+    options: GridOptions
+
+    def block(
+        self,
+        columns: Sequence[pa.Array],
+        styles: Sequence[Style],
+        origin: Origin,
+        known: Mapping[str, Evidence],
+        *,
+        blank: Sequence[int] = (),
+        is_last: bool,
+    ) -> Block:
+        """`blank` has the positions of the rows that the reader has skipped itself."""
+        if not self.options.keep_blank_rows and len(columns) > 1:
+            columns, origin, dropped = _without_blank_rows(columns, origin)
+            blank = sorted([*blank, *dropped]) if dropped else blank
+        remarks = self._footer(columns, origin) if is_last and len(columns) > 1 else []
+        cells = {}
+        for name, values, style in zip(self.heading.names, columns, styles, strict=True):
+            if name in self.heading.spare:
+                if not len(arrays.text_bytes(values)):
+                    continue
+                remarks.append(f"{self.source}: a column without a name is read as {name!r}")
+            declared = self._declared.get(name)
+            cells[name] = self.options.cells(values, style, declared, name, origin, known.get(name))
+        if is_last:
+            remarks += [
+                f"{self.source}: column {name!r} is read as numbers, though they may be a "
+                "spreadsheet's dates. If so, derive them as DATE '1899-12-30' + the number"
+                for name, found in cells.items()
+                if _may_be_serial_dates(name, found)
+            ]
+        return Block(cells, len(columns[0]) if columns else 0, origin, remarks, blank)
+
+    @cached_property
+    def _declared(self) -> dict[str, Declared]:
+        return self.options.declared_for(self.heading.names)
+
+    def _footer(self, columns: Sequence[pa.Array], origin: Origin) -> list[str]:
+        """Totals and footnotes stay rows, since they may be rows."""
+        count = len(columns[0])
+        first = max(count - _LAST_ROWS, 0)
+        tails = zip(*(column[first:].to_pylist() for column in columns), strict=True)
+        rows = [Row(index, [c or "" for c in cells]) for index, cells in enumerate(tails, first)]
+        remarks = []
+        at_end = True
+        for row in reversed(rows):
+            is_total = any(map(_TOTAL.fullmatch, row.filled[:1]))
+            is_note = at_end and row.filled == [row.cell(0)] and _NOTE.match(row.cell(0))
+            at_end = bool(is_total or is_note)
+            if at_end and origin.position(row.position) > self.heading.position + 1:
+                remarks.append(
+                    f"{origin.place(row.position)}: {row.shown} is read as a row, though it looks "
+                    f"like {'a total' if is_total else 'a footnote'}. To leave it out, set "
+                    f"skip_footer={count - row.position + self.options.skip_footer}"
+                )
+            if not at_end:
+                break
+        return remarks[::-1]
+
+
+def _may_be_serial_dates(name: str, cells: Cells) -> bool:
+    numbers = cells.evidence.numbers
+    if not numbers or numbers.whole != 5 or cells.evidence.declared or not _DATE_NAME.search(name):
+        return False
+    return arrays.every(arrays.matches(cells.values, r"[2-5]\d{4}(?:\.\d+)?"))  # 1954 to 2064
+
+
+def _without_blank_rows(
+    columns: Sequence[pa.Array], origin: Origin
+) -> tuple[Sequence[pa.Array], Origin, list[int]]:
+    if not all(column.null_count for column in columns):
+        return columns, origin, []
+    kept = reduce(pc.or_, (column.is_valid() for column in columns))
+    if arrays.every(kept):
+        return columns, origin, []
+    before = origin.starts
+    if before is None:
+        before = arrays.from_numpy(np.ones(len(kept), bool))
+    starts = pc.replace_with_mask(before, before, kept)
+    dropped = [origin.first + n for n in pc.indices_nonzero(pc.xor(before, starts)).to_pylist()]
+    return [column.filter(kept) for column in columns], replace(origin, starts=starts), dropped
