@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint torture bench
 
 demo: $(VENV)/.installed
 	$(BIN)/headrace run examples/orders/orders.yaml
@@ -17,6 +17,9 @@ lint: $(VENV)/.developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+torture: $(VENV)/.developing
+	TORTURE_ROUNDS=40 TORTURE_SEEDS=3 $(BIN)/pytest -q tests/replication/test_torture.py
 
 bench: $(VENV)/.developing $(PEERS)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ARGS)

@@ -45,8 +45,8 @@ def _in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
 def postgres_server():
     # An odd zone and date style, since no result may depend on them.
     odd = {"TimeZone": "Asia/Kathmandu", "DateStyle": "ISO, DMY", "extra_float_digits": 1}
-    with servers.postgres(fsync="off", **odd) as url:
-        yield url
+    with servers.postgres(fsync="off", **odd) as server:
+        yield server.url
 
 
 @pytest.fixture

@@ -7,29 +7,42 @@ from contextlib import closing
 from pathlib import Path
 
 import headrace
-from benchmarks.copying import RACES, Track, sql
+from benchmarks import syncing
+from benchmarks.copying import COPIES, Track, sql
 from benchmarks.workloads import workloads
 from tests.support.servers import postgres
+
+RACES = [*COPIES, "sync", "small_tables"]
+SHAPES = [workload.name for workload in workloads(0)]
 
 parser = argparse.ArgumentParser("make bench ARGS=")
 parser.add_argument("--peers", required=True, help="the Python that has the peers installed")
 parser.add_argument("--rows", type=int, default=1_000_000)
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--races", nargs="+", choices=RACES, default=RACES)
-shapes = [workload.name for workload in workloads(0)]
-parser.add_argument("--shapes", nargs="+", choices=shapes, default=["mixed", "small", "tenfold"])
+parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["mixed", "small", "tenfold"])
 given = parser.parse_args()
+
+
+def on_each_shape(server, folder):
+    copies = [name for name in COPIES if name in given.races]
+    for workload in workloads(given.rows):
+        syncs = "sync" in given.races and workload.name in ("mixed", "tenfold")
+        if workload.name in given.shapes and (copies or syncs):
+            with closing(Track(workload, server, folder, given.peers, given.rounds)) as track:
+                yield from (getattr(track, name)() for name in copies)
+                yield from syncing.large_table(track) if syncs else ()
+
 
 # As an installed wheel has it, and as the peers have.
 compileall.compile_dir(Path(headrace.__file__).parent, quiet=1)
 print("Median time, its ratio to the first line's, peak memory, and the output beside the input.")
-results = []
-with postgres(TimeZone="UTC") as server, tempfile.TemporaryDirectory() as folder:
-    os.environ["HEADRACE_STORE"] = f"{folder}/runs.sqlite"
+with postgres(TimeZone="UTC") as server, tempfile.TemporaryDirectory() as name:
+    folder = Path(name)
+    os.environ["HEADRACE_STORE"] = str(folder / "runs.sqlite")
     for database in ("source", "target"):
-        sql(f"{server}/postgres", f"CREATE DATABASE {database}")
-    for workload in workloads(given.rows):
-        if workload.name in given.shapes:
-            with closing(Track(workload, server, Path(folder), given.peers, given.rounds)) as track:
-                results += [getattr(track, name)() for name in given.races]
+        sql(f"{server.url}/postgres", f"CREATE DATABASE {database}")
+    results = list(on_each_shape(server.url, folder))
+    if "small_tables" in given.races:
+        results += syncing.small_tables(server.url, folder, given.peers, given.rounds)
 sys.exit(0 if all(results) else "Headrace failed, or its output differs from its input.")

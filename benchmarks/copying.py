@@ -149,7 +149,7 @@ class Track:
             return connection.execute(self.workload.checksum(source, False)).fetchall()
 
 
-RACES = ["postgres_to_postgres", "csv_to_postgres", "postgres_to_parquet", "csv_to_parquet"]
+COPIES = ["postgres_to_postgres", "csv_to_postgres", "postgres_to_parquet", "csv_to_parquet"]
 
 
 def sql(url, statement):

@@ -44,6 +44,30 @@ def dlt_postgres_to_parquet(source, table, folder):
     _dlt(_dlt_table(source, table), dlt.destinations.filesystem(folder), "copy")
 
 
+def dlt_sync(source, table, target, state):
+    """By a cursor, which is dlt's way to read only what changed."""
+    import dlt
+
+    rows = _dlt_table(source, table)
+    rows.apply_hints(incremental=dlt.sources.incremental("updated_at"), primary_key="id")
+    pipeline = dlt.pipeline(
+        "sync", state, destination=dlt.destinations.postgres(target), dataset_name="dlt"
+    )
+    pipeline.run(rows, write_disposition="merge", loader_file_format="parquet")
+
+
+def dlt_database(source, target, state):
+    """With the pyarrow backend and CSV, which for small tables beat ConnectorX and Parquet."""
+    import dlt
+    from dlt.sources.sql_database import sql_database
+
+    tables = sql_database(source.replace("postgresql:", "postgresql+psycopg2:"), backend="pyarrow")
+    pipeline = dlt.pipeline(
+        "many", state, destination=dlt.destinations.postgres(target), dataset_name="dlt"
+    )
+    pipeline.run(tables, write_disposition="append", loader_file_format="csv")
+
+
 def _duckdb(url=None):
     import duckdb
 

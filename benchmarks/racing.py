@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 _QUIET = {
     "RUNTIME__DLTHUB_TELEMETRY": "false",
     "RUNTIME__LOG_LEVEL": "ERROR",
+    # Or dlt opens a connection for each of many tables at once, more than Postgres allows.
+    "EXTRACT__NEXT_ITEM_MODE": "fifo",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 # A process starts with its parent's peak memory, so a small one stands between.
@@ -59,6 +61,12 @@ def race(title, runners, rounds, reset=lambda: None):
         print(f"  {runner.name:24}{figures:28} {runner.verdict}", flush=True)
     ours = [runner for runner in runners if runner.name.startswith("headrace")]
     return all(runner.verdict in ("", "equal") for runner in ours)
+
+
+def run_once(*runners):
+    """To bring about the state that a race starts from."""
+    for runner in runners:
+        _time(Runner(runner.name, runner.command))
 
 
 def _time(runner):

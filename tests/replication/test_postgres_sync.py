@@ -8,7 +8,6 @@ import psycopg
 import pytest
 
 import headrace as hr
-from headrace.connectors.databases.dialect import TableName
 from headrace.connectors.databases.postgres import tracking
 from headrace.replication import table_sync
 from tests.connectors.test_conformance_values import RICH, RICH_ROWS
@@ -120,7 +119,7 @@ def test_an_inheriting_table_is_one_of_its_own(postgreses):
 
 def test_schemas(from_postgres):
     from_postgres.sql(
-        "CREATE SCHEMA sales; CREATE TABLE sales.t AS SELECT 1 a; CREATE TABLE t AS SELECT 2 a"
+        "CREATE SCHEMA sales", "CREATE TABLE sales.t AS SELECT 1 a", "CREATE TABLE t AS SELECT 2 a"
     )
     assert list(from_postgres.sync(tables="sales.*")) == ["sales.t"]
     assert [table.action for table in from_postgres.sync(tables="public.*,sales.t").values()] == [
@@ -134,16 +133,21 @@ def test_odd_types_arrive_and_verify_in_every_target(from_postgres):
     from_postgres.sql(
         RICH,
         RICH_ROWS,
-        """ALTER TABLE t ADD PRIMARY KEY (id), ADD n numeric DEFAULT 1.50, ADD f float4 DEFAULT 0.1,
-        ADD d date DEFAULT '2024-01-01', ADD z timestamptz DEFAULT '2024-01-01 10:00:00.5Z',
-        ADD b bool DEFAULT true, ADD c char(3) DEFAULT 'a', ADD ns numeric[] DEFAULT '{1.50,NULL}',
+        """ALTER TABLE t ADD PRIMARY KEY (id), ADD n numeric DEFAULT 1.50,
+        ADD f float4 DEFAULT 0.1,
+        ADD d date DEFAULT '2024-01-01',
+        ADD z timestamptz DEFAULT '2024-01-01 10:00:00.5Z',
+        ADD b bool DEFAULT true,
+        ADD c char(3) DEFAULT 'a', ADD ns numeric[] DEFAULT '{1.50,NULL}',
         ADD zs timestamptz[] DEFAULT '{2024-01-01Z}', ADD j json DEFAULT '{"b": 1, "a":  2e0}',
-        ADD big float8 DEFAULT 1e300, ADD u uuid DEFAULT gen_random_uuid(), ADD p numeric(5,2) DEFAULT 1""",
+        ADD big float8 DEFAULT 1e300, ADD u uuid DEFAULT gen_random_uuid(),
+        ADD p numeric(5,2) DEFAULT 1""",
     )
     from_postgres.sync()
     assert from_postgres.verify().is_equal
     from_postgres.sql(
-        "UPDATE t SET n = 'NaN', p = 'NaN', f = 'NaN', d = '0044-03-15 BC', z = 'infinity' WHERE id = 2",
+        "UPDATE t SET n = 'NaN', p = 'NaN', f = 'NaN', d = '0044-03-15 BC' WHERE id = 2",
+        "UPDATE t SET z = 'infinity' WHERE id = 2",
         "UPDATE t SET n = 1e-40 WHERE id = 3",
     )
     assert from_postgres.counts() == (0, 2, 0)
@@ -158,7 +162,7 @@ def test_enums_domains_and_indexes_are_made_and_followed(postgreses):
         "CREATE SCHEMA kinds; CREATE TYPE kinds.mood AS ENUM ('sad', 'glad')",
         "CREATE DOMAIN price AS numeric(5,2) CONSTRAINT cheap CHECK (VALUE < 10)",
         "CREATE TYPE offer AS (mood kinds.mood, price price)",
-        "CREATE TABLE t (id int PRIMARY KEY, m kinds.mood NOT NULL, p price, o offer, all_ price[])",
+        "CREATE TABLE t (id int PRIMARY KEY, m kinds.mood NOT NULL, p price, o offer, a price[])",
         "CREATE INDEX odd ON t (m DESC, (id + 1)) WHERE id > 0",
         "INSERT INTO t VALUES (1, 'sad', 1.5, '(glad,2)', '{1,2}')",
     )
@@ -228,12 +232,30 @@ def test_an_alter_that_queues_behind_the_snapshot_is_no_deadlock(postgreses, mon
 
 
 def test_positions_across_a_wraparound_and_after_a_restore():
-    def track(old, new):
-        table = TableName("public", "t")
-        before = tracking.Snapshot("", old, old, {table: (True, "v")}).track(table, None)
-        return tracking.Snapshot("", new, new, {table: (True, "v")}).track(table, before.position)
+    def since(*numbers):
+        return tracking.written_since(*({"version": "v", "since": n, "until": n} for n in numbers))
 
-    assert "age('4294967290'::xid)" in track(2**33 - 6, 2**33 + 9).changed
-    assert track(500, 400).changed is None
-    assert track(500, 2**31).changed is None
-    assert track(500, 2**27).is_aging
+    assert "age('4294967290'::xid)" in since(2**33 - 6, 2**33 + 9)
+    assert since(500, 400) is None
+    assert since(500, 2**31) is None
+
+
+def test_a_position_that_ages_is_renewed_and_many_changes_need_no_list(postgreses, monkeypatch):
+    postgreses.sql(CREATE, FILL)
+    postgreses.sync()
+    before = postgreses.state()
+    monkeypatch.setattr(tracking, "_RENEW_AFTER", 0)
+    monkeypatch.setattr(tracking, "_MOST_NOTED", 1)
+    assert postgreses.counts() == (0, 0, 0)
+    assert postgreses.state() != before
+    postgreses.sql("UPDATE t SET v = 'x'")
+    assert postgreses.counts() == (0, 2, 0)
+
+
+def test_a_connection_that_is_cut_midway_is_never_taken_for_the_end(postgres):
+    cut = "CASE WHEN n = 200000 THEN pg_terminate_backend(pg_backend_pid()) END"
+    query = f"SELECT n, {cut} AS cut FROM generate_series(1, 400000) n"
+    source = hr.read(postgres.location, query=query)
+    for step in (source, source >> hr.select("n")):
+        with pytest.raises(hr.StepError, match="'read' failed"):
+            postgres.load(step)

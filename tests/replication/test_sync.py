@@ -1,12 +1,18 @@
 """The ways that a replica falls out of step, tried between every kind of source and target."""
 
 import hashlib
+import itertools
+import math
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 import headrace as hr
+from headrace.connectors.databases.duckdb.sink import DuckDbDatabase
+from headrace.connectors.databases.postgres.sink import PostgresDatabase
+from headrace.connectors.databases.sqlite.sink import SqliteDatabase
 from headrace.replication.steps import sync
 from tests.support.replicas import values
 
@@ -215,6 +221,52 @@ def test_a_like_replica_gets_key_not_null_and_indexes_and_follows_them(make_pair
         pair.sql("ALTER TABLE t ALTER name DROP NOT NULL", "INSERT INTO t VALUES (8, NULL, 0)")
     pair.sync()
     pair.assert_equal()
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("target", ["postgres", "sqlite", "duckdb", "csv"])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_kill_after_any_statement_leaves_each_row_once(make_pair, target, is_first, monkeypatch):
+    """That includes a kill after the commit, before its reply is acted on."""
+    pair, left = make_pair("sqlite", target), [math.inf]
+
+    def then_killed(original):
+        def counted(*arguments):
+            result = original(*arguments)
+            left[0] -= 1
+            if left[0] < 0:
+                raise Killed
+            return result
+
+        return counted
+
+    kinds = {"postgres": PostgresDatabase, "sqlite": SqliteDatabase, "duckdb": DuckDbDatabase}
+    points = (
+        [(kinds[target], name) for name in ("rows", "change", "commit")]
+        if target in kinds
+        else [(Path, "replace")]
+    )
+    for owner, name in points:
+        monkeypatch.setattr(owner, name, then_killed(getattr(owner, name)))
+    for survived in itertools.count():
+        table = "t" + str(survived) * is_first
+        if is_first or not survived:
+            pair.sql(*(statement.replace(" t ", f" {table} ") for statement in (CREATE, FILL)))
+        if not is_first:
+            pair.sync()
+            pair.sql("UPDATE t SET id = id + 10 WHERE id % 10 = 1", "UPDATE t SET n = n + 1")
+        left[0] = survived
+        with suppress(Killed):
+            pair.sync(tables=table)
+        was_killed, left[0] = left[0] < 0, math.inf
+        pair.sync(tables=table)
+        assert values(pair.replica(table)) == values(pair.source.table(table))
+        if not was_killed:
+            break
+    assert survived > 2
 
 
 def test_runs_at_once_leave_each_row_once(pair):

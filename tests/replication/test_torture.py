@@ -47,7 +47,8 @@ ALTERS = [
     "VACUUM FULL parted",
 ]
 CUT = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE application_name = 'headrace' AND datname = current_database() ORDER BY random() LIMIT 1"""
+    WHERE application_name = 'headrace' AND datname = current_database()
+    ORDER BY random() LIMIT 1"""
 
 # Each takes a safeguard out of the process that syncs.
 SABOTAGE = {
@@ -109,7 +110,7 @@ def disturb(pair, dice, prelude):
 
 
 def torture(pair, seed, rounds, prelude=""):
-    """Whether the replica ends up equal."""
+    """The tables that end up different."""
     dice, stop = random.Random(seed), threading.Event()
     pair.sql(TABLES)
     writers = [
@@ -131,24 +132,28 @@ def torture(pair, seed, rounds, prelude=""):
         for writer in writers:
             writer.join()
     # The last rounds are sure to have a column without a rewrite, a delete and a late commit.
-    subprocess.run(command(pair, prelude), check=True)
+    subprocess.run(command(pair, prelude), check=not prelude)
     pair.sql("ALTER TABLE t ADD COLUMN last int DEFAULT 7")
     with psycopg.connect(pair.source.location) as late:
         late.execute("UPDATE t SET note = 'late' WHERE id = (SELECT min(id) FROM t)")
         pair.sql("DELETE FROM parted WHERE id = -1; INSERT INTO parted VALUES (-1, 0)")
-        subprocess.run(command(pair, prelude), check=True)
+        subprocess.run(command(pair, prelude), check=not prelude)
     pair.sql("DELETE FROM parted WHERE id = -1")
-    subprocess.run(command(pair, prelude), check=True)
+    subprocess.run(command(pair, prelude), check=not prelude)
     tables = ("t", "parted", "keyless")
-    return all(values(pair.replica(name)) == values(pair.source.table(name)) for name in tables)
+    return [
+        name for name in tables if values(pair.replica(name)) != values(pair.source.table(name))
+    ]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("target", ["postgres", "sqlite", "duckdb", "parquet"])
 def test_the_replica_ends_up_equal(make_pair, target, seed):
-    assert torture(make_pair("postgres", target), seed, ROUNDS)
+    assert torture(make_pair("postgres", target), seed, ROUNDS) == []
 
 
 @pytest.mark.parametrize("safeguard", SABOTAGE)
 def test_it_does_not_with_a_safeguard_taken_out(postgreses, safeguard):
-    assert not torture(postgreses, 0, 1, SABOTAGE[safeguard])
+    different = torture(postgreses, 0, 1, SABOTAGE[safeguard])
+    assert ("parted" if safeguard == "deletes" else "t") in different
+    assert len(different) < 3, "the sabotage must leave a sync that runs"

@@ -2,6 +2,7 @@ import sqlite3
 from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -101,7 +102,7 @@ def test_a_key_that_the_target_repeats(make_pair):
 def test_chinook_syncs_and_verifies_between_all_engines(data, make_target, order):
     original = data / "chinook" / "Chinook_Sqlite.sqlite"
     places = [str(original), *(make_target(kind).location for kind in order), "last.sqlite"]
-    for source, target in zip(places, places[1:], strict=False):
+    for source, target in pairwise(places):
         assert sync(source, target).run().rows == 15_607
         assert sync(source, target).run().rows == 0
         assert verify(source, target).run().is_equal
@@ -117,7 +118,8 @@ def test_chinook_syncs_and_verifies_between_all_engines(data, make_target, order
 
 def test_connect(database):
     Path("a.sql").write_text(
-        "BEGIN; CREATE TABLE t (id int PRIMARY KEY, price numeric(5,2), moment timestamp); -- a ; here\n"
+        "BEGIN; CREATE TABLE t (id int PRIMARY KEY, price numeric(5,2), moment timestamp);"
+        "-- a ; here\n"
         "INSERT INTO t VALUES (1, 9.5, '2024-01-01 10:00:00'), ($id, 10.25, NULL); COMMIT;"
     )
     with connect(database.location) as shop:

@@ -9,6 +9,7 @@ from headrace.cli import runs
 from headrace.cli.copy import copy
 from headrace.cli.output import secrets
 from headrace.cli.preview import preview
+from headrace.cli.replication import sync, verify
 from headrace.cli.workflows import run
 from headrace.flow.secrets import masked
 
@@ -50,6 +51,20 @@ def parser() -> ArgumentParser:
     add("file", help="the workflow's YAML file")
     add("--input", **_PAIRS, dest="inputs", help="the value of an input")
 
+    add = _command(commands, "sync", sync)
+    _replication(add)
+    add("--every", metavar="5s", help="poll until stopped")
+    add("--cursor", metavar="A,B", help="find changes by the first of these columns that there is")
+    add("--lookback", metavar="1h", help="how late a cursor's value may arrive")
+    add("--deletes", help="mirror, mark or ignore")
+    add("--adopt", action="store_true", help="take over tables that this sync did not make")
+    add("--dry-run", action="store_true", help="show what would happen")
+
+    add = _command(commands, "verify", verify)
+    _replication(add)
+    add("--repair", action="store_true", help="mend the rows that differ")
+    add("--most-keys", metavar="N", help="how many keys of each kind to list for a table")
+
     history = commands.add_parser("runs", help="Look at the history of runs.")
     queries = history.add_subparsers(metavar="COMMAND", required=True)
     _command(queries, "list", runs.list_runs)("--limit", type=count, default=50, help="how many")
@@ -71,6 +86,17 @@ def _command(commands: Any, name: str, function: Callable[..., object]) -> Calla
     added.set_defaults(command=function)
     added.add_argument("--json", action="store_true", help="print the result as JSON")
     return added.add_argument
+
+
+def _replication(add: Callable[..., object]) -> None:
+    add("source", help="a database")
+    add("target", help="a database or a folder")
+    add("--tables", metavar="A,B", help="names or patterns, such as sales.*")
+    add("--exclude", metavar="A,B", help="tables to leave out")
+    add("--exclude-columns", metavar="T.A,B", help="columns to leave out")
+    add("--hash-columns", metavar="T.A,B", help="columns to replace with their SHA-256")
+    add("--format", help="for a folder: parquet or csv")
+    add("--lock-timeout", metavar="SECONDS", help="how long to wait for a lock")
 
 
 def _source(add: Callable[..., object]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -32,14 +32,15 @@ class Connection(Location):
     _open: list[tuple[ExitStack, Transactions]] = field(default_factory=list)
 
     def __enter__(self) -> Self:
-        """Within the block, `execute` keeps to one session."""
-        stack = ExitStack()
-        writer = database_connector(self).writer(self._place, _PATIENCE, Context.current())
-        self._open.append((stack, stack.enter_context(writer)))
+        """Within the block, `execute` keeps its session with a server. A file is never held."""
+        if self.path is None:
+            stack = ExitStack()
+            self._open.append((stack, stack.enter_context(self._writer())))
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._open.pop()[0].close()
+        if self._open:
+            self._open.pop()[0].close()
 
     def within(self, folder: Path) -> Location:
         return self._place.within(folder)
@@ -68,10 +69,8 @@ class Connection(Location):
         text = sql.read_text("utf-8-sig") if isinstance(sql, Path) else sql
         for name in parameters_in(text):
             require(name, values, "value", "this call")
-        if not self._open:
-            with Connection(self.text, self.scheme, self.path) as own:
-                return own.execute(text, **values)
-        with self._open[-1][1]() as database:
+        writer = nullcontext(self._open[-1][1]) if self._open else self._writer()
+        with writer as transaction, transaction() as database:
             rows = database.script(text, values)
             database.commit()
         return rows
@@ -79,6 +78,9 @@ class Connection(Location):
     @property
     def _place(self) -> Location:
         return Location(self.text, self.scheme, self.path)
+
+    def _writer(self) -> AbstractContextManager[Transactions]:
+        return database_connector(self).writer(self._place, _PATIENCE, Context.current())
 
     def _value(self, query: str) -> Any:
         rows = read(self._place, query=query).run().to_pylist()

@@ -33,10 +33,8 @@ def probe(source: SourceTable, old: Any, window: Window | None, counts: bool) ->
     if tracked is None:
         position = {"checksum": fingerprint(side, list(source.columns))}
         return Probe("checksums", lambda: position, position["checksum"][0], position != old)
-    counting = f"count(*), count(CASE WHEN {tracked.changed or '1 = 0'} THEN 1 END)"
-    [(rows, changed)] = side.reader.rows(f"SELECT {counting} {side.clauses()}")
     if tracked.changed is None:
-        return Probe("checksums", lambda: tracked.position, rows, True)
-    news = None if source.transform else source.rows(tracked.changed if changed else "1 = 0")
-    has_news = bool(changed) or tracked.is_aging
-    return Probe("transaction ids", lambda: tracked.position, rows, has_news, news, changed)
+        return Probe("checksums", lambda: tracked.position, tracked.rows, True)
+    count, news = tracked.changed_rows, None if source.transform else source.rows(tracked.changed)
+    has_news = count != 0 or tracked.is_aging
+    return Probe("transaction ids", lambda: tracked.position, tracked.rows, has_news, news, count)

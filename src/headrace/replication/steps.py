@@ -150,6 +150,7 @@ class _Sync(Step[object, Synced]):
             context.state.details["tables"] = [asdict(table) for table in synced.tables]
             context.state.details["dry_run"] = self.job.settings.dry_run
         _raise_for(synced, {table.table: table.error for table in synced.tables if table.error})
+        context.checkpoint()
         return synced
 
 

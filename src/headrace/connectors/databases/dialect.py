@@ -235,7 +235,7 @@ class Database(ABC):
         """The table in a DELETE, without the tables that inherit from it."""
         return table.sql
 
-    def before_merge(self, table: TableName) -> None:  # noqa: B027 (a hook)
+    def before_merge(self, table: TableName, key: Sequence[str]) -> None:  # noqa: B027 (a hook)
         """Get ready to join the staging table with `table`."""
 
     def advance_counters(self, table: TableName, columns: Sequence[Column]) -> None:  # noqa: B027

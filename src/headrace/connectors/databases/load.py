@@ -196,7 +196,7 @@ class DatabaseLoad(Load):
         """The numbers of rows that were superseded and inserted."""
         merge = self._plan_merge()
         if merge.updates:
-            self._database.before_merge(self._table)
+            self._database.before_merge(self._table, merge.key)
         superseded = merge.drop_superseded() if merge.key else 0
         if self._references:
             merge.drop_absent(self._references)

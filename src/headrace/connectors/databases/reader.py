@@ -73,8 +73,11 @@ class Tracked:
 
     position: Any
     """For the bookmark, as JSON values."""
+    rows: int
     changed: str | None
     """True of each row that was written since the old position. None if that cannot be told."""
+    changed_rows: int | None = None
+    """How many those are, unless they are very many."""
     is_aging: bool = False
     """Whether the old position should be moved on even if nothing changed."""
 

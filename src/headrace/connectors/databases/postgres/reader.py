@@ -88,7 +88,7 @@ class PostgresReader(Reader):
         self._snapshot = tracking.Snapshot.taken(connection, whole)
 
     def rows(self, sql: str, values: Mapping[str, Any] | None = None) -> list[Any]:
-        with self._session() as (connection, _):
+        with self._session(in_order=False) as (connection, _):
             return connection.execute(with_literals(connection, sql, values or {})).fetchall()
 
     @contextmanager
@@ -108,7 +108,8 @@ class PostgresReader(Reader):
         return "ONLY " * is_plain + table.table.sql
 
     def track(self, table: Described, position: Any) -> Tracked | None:
-        return self._snapshot.track(table.table, position) if self._snapshot else None
+        new = self._snapshot and self._snapshot.position(table.table)
+        return tracking.track(self.rows, self.source_sql(table), position, new) if new else None
 
     def open_transactions(self) -> set[str]:
         return {name for (name,) in self.rows(_OPEN_TRANSACTIONS)}
@@ -121,7 +122,7 @@ class PostgresReader(Reader):
         return custom_types(self._holder.connection, [table.table for table in tables])
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def _session(self, in_order: bool = True) -> Iterator[Session]:
         """After `freeze`, another connection: an error on the holder's would end the snapshot."""
         with explained(self.location):
             if self._snapshot is None:
@@ -131,6 +132,9 @@ class PostgresReader(Reader):
             with self._pool.session() as session:
                 try:
                     joining = reading_statements(whole=True, snapshot=self._snapshot.name)
+                    joining += (
+                        [] if in_order else ["SET LOCAL max_parallel_workers_per_gather TO DEFAULT"]
+                    )
                     session.connection.execute("; ".join(joining))
                     yield session
                 except psycopg.errors.LockNotAvailable as error:

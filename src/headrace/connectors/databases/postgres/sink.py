@@ -243,9 +243,10 @@ class PostgresDatabase(Database):
         )
         return table.sql if self.rows(parted) else f"ONLY {table.sql}"
 
-    def before_merge(self, table: TableName) -> None:
+    def before_merge(self, table: TableName, key: Sequence[str]) -> None:
         # Other writers wait, or one could add a key between our update and our insert.
-        self.rows(f"LOCK {table.sql} IN SHARE ROW EXCLUSIVE MODE; ANALYZE {self.staging.sql}")
+        self.rows(f"LOCK {table.sql} IN SHARE ROW EXCLUSIVE MODE")
+        self.rows(f"ANALYZE {self.staging.sql} ({name_list(key)})")
 
     def advance_counters(self, table: TableName, columns: Sequence[Column]) -> None:
         for column in columns:

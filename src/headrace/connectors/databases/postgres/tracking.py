@@ -7,11 +7,11 @@ a position holds only while the table's files and columns, and the server's life
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.connectors.databases.dialect import TableName
+from headrace.connectors.databases.dialect import TableName, literal
 from headrace.connectors.databases.postgres.catalog import NAMED, name_arrays
 from headrace.connectors.databases.postgres.connection import Connection
 from headrace.connectors.databases.reader import Tracked
@@ -19,6 +19,7 @@ from headrace.connectors.databases.reader import Tracked
 # `age` compares within half of the 32-bit circle. Positions are renewed long before that.
 _OLDEST = 2**30
 _RENEW_AFTER = 2**26
+_MOST_NOTED = 50_000
 
 _SNAPSHOT = """SELECT pg_export_snapshot(), pg_snapshot_xmin(s)::text::int8,
     pg_snapshot_xmax(s)::text::int8 FROM pg_current_snapshot() s"""
@@ -65,13 +66,33 @@ class Snapshot:
     def is_plain(self, table: TableName) -> bool:
         return self.tables.get(table, (False, None))[0]
 
-    def track(self, table: TableName, old: Any) -> Tracked | None:
+    def position(self, table: TableName) -> dict[str, Any] | None:
         _, version = self.tables.get(table, (False, None))
-        if version is None:
-            return None
         position = {"version": version, "since": self.oldest_open, "until": self.next_unused}
-        if not old or old.get("version") != version or old["until"] > self.next_unused:
-            return Tracked(position, None)
-        age = self.next_unused - old["since"]
-        changed = f"age(xmin) BETWEEN 0 AND age('{old['since'] % 2**32}'::xid)"
-        return Tracked(position, changed if age < _OLDEST else None, age > _RENEW_AFTER)
+        return None if version is None else position
+
+
+def written_since(old: Any, new: Mapping[str, Any]) -> str | None:
+    """The condition for the rows written between two positions, if there is one."""
+    if not old or old.get("version") != new["version"] or old["until"] > new["until"]:
+        return None
+    if new["until"] - old["since"] >= _OLDEST:
+        return None
+    return f"age(xmin) BETWEEN 0 AND age('{old['since'] % 2**32}'::xid)"
+
+
+def track(
+    ask: Callable[[str], list[Any]], source: str, old: Any, new: Mapping[str, Any]
+) -> Tracked:
+    """Looks through the table once, and notes where the changed rows lie if they are few."""
+    changed = written_since(old, new)
+    found = f"SELECT ctid FROM {source} WHERE {changed or 'false'} LIMIT {_MOST_NOTED + 1}"
+    [(rows, count, places)] = ask(
+        f"SELECT (SELECT count(*) FROM {source}), count(*), array_agg(ctid)::text FROM ({found}) f"
+    )
+    if changed is None:
+        return Tracked(new, rows, None)
+    if count > _MOST_NOTED:
+        return Tracked(new, rows, changed)
+    changed = f"ctid = ANY ({literal(places or '{}')}::tid[]) AND {changed}"
+    return Tracked(new, rows, changed, count, new["until"] - old["since"] > _RENEW_AFTER)
