@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, listed
 from headrace.replication.canonical import canonical
-from headrace.table import arrays, types
+from headrace.table import types
+from headrace.table.batch import Batch
 from headrace.table.duck import scratch
-from headrace.table.plan import Batches, Scan, Table, guessing_first
-from headrace.table.render import json_objects, json_strings
-from headrace.table.spool import Spool, Spooled, packed
-from headrace.table.threads import prefetched
+from headrace.table.picking import Hashed, Picked
+from headrace.table.plan import Table, guessing_first
+from headrace.table.render import json_objects
 
 # A key that the target repeats counts as changed and as extra, so a repair leaves one such row.
 _BY_KEY = {
@@ -36,42 +36,6 @@ _BY_ROW = {
     "changed": "SELECT 0 LIMIT 0",
     "extra": _SURPLUS.format("target", "source"),
 }
-
-
-@dataclass(frozen=True)
-class Picked(Table):
-    """Some of the rows of a spool."""
-
-    spooled: Spooled
-    mask: Any
-    key: Sequence[str]
-
-    def __len__(self) -> int:
-        return int(self.mask.sum())
-
-    def __or__(self, other: Picked) -> Picked:
-        return Picked(self.spooled, self.mask | other.mask, self.key)
-
-    @contextmanager
-    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        def read(partition: None) -> Batches:
-            done = 0
-            for batch in scan.batches() if self.mask.any() else ():
-                yield batch.filter(arrays.from_numpy(self.mask[done : (done := done + len(batch))]))
-
-        with self.spooled.open(context, final=final) as scan:
-            yield Scan(scan.schema, read)
-
-    def keys(self, most: int) -> list[str]:
-        """The first keys, each as a JSON object. Without a key, it is the whole row."""
-        found: list[str] = []
-        with self.open(Context(), final=True) as scan, closing(scan.batches()) as batches:
-            known = types.types_of(scan.schema)
-            while len(found) < most and (batch := next(batches, None)) is not None:
-                batch = batch.head(most - len(found))
-                members = {name: batch.json(name, known[name]) for name in self.key or known}
-                found += json_objects(members, len(batch)).to_pylist()
-        return found
 
 
 @dataclass(frozen=True)
@@ -92,73 +56,47 @@ def compare(source: Table, target: Table, key: Sequence[str], context: Context) 
             target.open(context, final=final) as theirs,
             scratch() as db,
         ):
-            names = {name: find(name, theirs.schema.names) for name in ours.schema.names}
-            their_types = types.types_of(theirs.schema)
-            pairs = {
-                name: (type, their_types.get(names[name] or "", types.NULL))
-                for name, type in types.types_of(ours.schema).items()
-            }
-            their_key = [found for name in key if (found := names[name])]
-            same = {name: name for name in names}
-            sides = [
-                _hashed(db, "source", ours, same, pairs, key, ours.schema.names, context),
-                _hashed(
-                    db,
-                    "target",
-                    theirs,
-                    names,
-                    pairs,
-                    key,
-                    their_key or theirs.schema.names,
-                    context,
-                ),
-            ]
+            our_types, their_types = types.types_of(ours.schema), types.types_of(theirs.schema)
+            their_names = {name: find(name, their_types) for name in our_types}
+
+            def texts(names: Mapping[str, str | None], batch: Batch) -> dict[str, list[pa.Array]]:
+                values = {
+                    name: canonical(
+                        batch,
+                        own,
+                        our_types[name],
+                        their_types.get(their_names[name] or "", types.NULL),
+                    )
+                    if own
+                    else pa.nulls(len(batch), pa.string())
+                    for name, own in names.items()
+                }
+                return {"key": [values[name] for name in key], "row": list(values.values())}
+
+            their_key = [found for name in key if (found := their_names[name])] or None
+            left = Hashed.of(db, "source", ours, partial(texts, {n: n for n in our_types}), context)
+            right = Hashed.of(db, "target", theirs, partial(texts, their_names), context, their_key)
             if key:
                 _refuse_repeats(db, key)
-            queries = _BY_KEY if key else _BY_ROW
+            missing, changed, extra = (_BY_KEY if key else _BY_ROW).values()
             return Difference(
-                _picked(db, queries["missing"], *sides[0], key),
-                _picked(db, queries["changed"], *sides[0], key),
-                _picked(db, queries["extra"], *sides[1], their_key),
-                sides[0][1],
+                left.picked(missing), left.picked(changed), right.picked(extra), left.rows
             )
 
     return guessing_first(attempt)
 
 
-def _hashed(
-    db: Any,
-    table: str,
-    scan: Scan,
-    names: Mapping[str, str | None],
-    pairs: Mapping[str, tuple[types.Type, types.Type]],
-    key: Sequence[str],
-    kept: Sequence[str],
-    context: Context,
-) -> tuple[Spooled, int]:
-    """Put each row's number and hashes into a table, and the kept columns into a spool."""
-    schema, spool, done = pa.schema([scan.schema.field(name) for name in kept]), Spool(), 0
-
-    def texts() -> Any:
-        with closing(scan.batches()) as batches:
-            for batch in filter(len, batches):
-                nulls = pa.nulls(len(batch), pa.string())
-                values = {
-                    name: json_strings(canonical(batch, own, *pairs[name]) if own else nulls)
-                    for name, own in names.items()
-                }
-                parts = [{str(n): values[c] for n, c in enumerate(some)} for some in (key, names)]
-                yield batch, [json_objects(part, len(batch)) for part in parts]
-
-    db.execute(f"CREATE TABLE {table} (n BIGINT, key UHUGEINT, row UHUGEINT)")
-    with closing(prefetched(texts(), scan.interrupt)) as items:
-        for batch, columns in items:
-            context.checkpoint()
-            numbers = arrays.from_numpy(np.arange(done, done := done + len(batch)))
-            db.register("batch", pa.Table.from_arrays([numbers, *columns], ["n", "key", "row"]))
-            db.execute(f"INSERT INTO {table} SELECT n, md5_number(key), md5_number(row) FROM batch")
-            spool.append(packed(batch.project(schema, {name: name for name in kept})))
-    return Spooled(schema, spool), done
+def first_keys(rows: Picked, key: Sequence[str], most: int) -> list[str]:
+    """Each as a JSON object. Without a key, it is the whole row."""
+    found: list[str] = []
+    known = types.types_of(rows.scan.schema)
+    names = [name for wanted in key if (name := find(wanted, known))] or list(known)
+    with closing(rows.scan.batches()) as batches:
+        while len(found) < most and (batch := next(batches, None)) is not None:
+            batch = batch.head(most - len(found))
+            members = {name: batch.json(name, known[name]) for name in names}
+            found += json_objects(members, len(batch)).to_pylist()
+    return found
 
 
 def _refuse_repeats(db: Any, key: Sequence[str]) -> None:
@@ -166,10 +104,3 @@ def _refuse_repeats(db: Any, key: Sequence[str]) -> None:
     if db.execute(f"{repeats.format('source')} LIMIT 1").fetchall():
         raise HeadraceError(f"{listed(key)} is no key: several rows have the same")
     db.execute(f"CREATE TABLE repeated AS {repeats.format('target')}")
-
-
-def _picked(db: Any, query: str, spooled: Spooled, rows: int, key: Sequence[str]) -> Picked:
-    mask = np.zeros(rows, bool)
-    for numbers in db.sql(query).to_arrow_reader(1 << 16):
-        mask[np.asarray(np.from_dlpack(numbers.column(0).cast(pa.int64())), np.int64)] = True
-    return Picked(spooled, mask, key)

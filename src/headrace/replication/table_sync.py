@@ -28,7 +28,8 @@ from headrace.replication.source import SourceTable, as_text
 from headrace.table.plan import Table
 
 if TYPE_CHECKING:
-    from headrace.replication.difference import Difference, Picked
+    from headrace.replication.difference import Difference
+    from headrace.table.picking import Picked
 
 _ADOPT = "If it is meant to be this replica, use adopt, which makes its rows equal the source's"
 

@@ -44,6 +44,8 @@ def verified(sync: TableSync, repair: bool, most_keys: int) -> VerifiedTable:
         return replace(result, missing=result.rows, repaired=repair and bool(job.reload()))
     difference = job.difference()
     if difference:
+        from headrace.replication.difference import first_keys
+
         kinds = {
             "missing": difference.missing,
             "extra": difference.extra,
@@ -51,7 +53,10 @@ def verified(sync: TableSync, repair: bool, most_keys: int) -> VerifiedTable:
         }
         if job.deletes is Deletes.IGNORE:
             del kinds["extra"]
-        keys = {kind: [*map(_decode, rows.keys(most_keys))] for kind, rows in kinds.items()}
+        keys = {
+            kind: [*map(_decode, first_keys(rows, source.key, most_keys))]
+            for kind, rows in kinds.items()
+        }
         counts: dict[str, Any] = {kind: len(rows) for kind, rows in kinds.items()}
         result = replace(result, keys=keys, **counts)
     if repair and not result.is_equal:
