@@ -5,10 +5,13 @@ import json
 import sqlite3
 from contextlib import closing
 from decimal import Decimal
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import headrace as hr
+from tests.support.files import read
 from tests.support.targets import Database, text_of
 
 
@@ -67,3 +70,41 @@ def test_chinook_from_postgres(data, postgres, database):
         )
     [(total,)] = database.sql("SELECT sum(total) FROM invoice")
     assert round(Decimal(total), 2) == Decimal("2328.60")
+
+
+def test_penguins(data, target):
+    file = data / "open-data" / "penguins.json"
+    assert target.load(hr.read(file)).rows == 344
+    assert target.read_back() == json.loads(file.read_text(), parse_float=Decimal)
+
+
+@pytest.mark.parametrize("stop", ["a.jsonl", "a.parquet", "a.arrow", "a.duckdb"])
+def test_earthquakes_stay_nested(data, stop):
+    file = data / "open-data" / "usgs_earthquakes.json"
+    table = {"table": "t"} if stop.endswith("duckdb") else {}
+    assert (hr.read(file) >> hr.write(stop, **table)).run().rows == 1707
+    (hr.read(stop, **table) >> hr.write("back.json")).run()
+    expected = json.loads(file.read_text(), parse_float=Decimal)["features"]
+    assert json.loads(Path("back.json").read_text(), parse_float=Decimal) == expected
+
+
+def test_currency_codes(data):
+    file = data / "open-data" / "iso4217_current.xml"
+    found = read(file)
+    entries = ElementTree.parse(file).findall("CcyTbl/CcyNtry")
+    assert len(entries) == 280
+    for name in ("CtryNm", "Ccy", "CcyNbr", "CcyMnrUnts"):
+        assert found.column(name) == [entry.findtext(name) for entry in entries]
+    assert [tuple(name.values()) for name in found.column("CcyNm")] == [
+        (name.text, {"true": True, None: None}[name.get("IsFund")])
+        for name in (entry.find("CcyNm") for entry in entries)
+    ]
+    assert "'N.A.'" in found.said
+
+
+@pytest.mark.parametrize("stop", ["a.xlsx", "a.xml", "a.json.gz", "a.arrow"])
+@pytest.mark.parametrize("name", ["country_codes.csv", "unsd_m49_fr.csv"])
+def test_open_data_through_the_other_formats(data, name, stop):
+    original = hr.read(data / "open-data" / name)
+    (original >> hr.write(stop)).run()
+    assert read(stop).rows == original.run().to_pylist()

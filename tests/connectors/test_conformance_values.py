@@ -125,7 +125,8 @@ def test_nested_values_arrive_whole(target):
     value = {"tags": ["a", None], "price": Decimal("1.10"), "n": 2**70, "in": {'"': "\n"}}
     target.load(numbered([value, None]))
     first, second = column(target)
-    assert (json.loads(first, parse_float=Decimal), second) == (value, None)
+    found = first if target.kind == "jsonl" else json.loads(first, parse_float=Decimal)
+    assert (found, second) == (value, None)
 
 
 def test_nanoseconds_are_kept_or_named(target):

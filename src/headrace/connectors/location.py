@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from headrace.flow.secrets import without_password
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?://(.*)", re.DOTALL)
 _FILE_SCHEMES = ("sqlite", "duckdb")
+CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +49,55 @@ class Location:
 
     @property
     def suffix(self) -> str:
-        return Path(self.text).suffix.lower()
+        """That of the format: .csv in orders.CSV.gz."""
+        return self._unpacked.suffix.lower()
+
+    @property
+    def stem(self) -> str:
+        return self._unpacked.stem
+
+    @property
+    def codec(self) -> str | None:
+        """An open file has none, since `gzip.open` gives one that is named .gz and unpacked."""
+        return None if self.file else CODECS.get(Path(self.text).suffix.lower())
+
+    @property
+    def _unpacked(self) -> Path:
+        path = Path(self.text)
+        return path.with_suffix("") if path.suffix.lower() in CODECS else path
+
+    @property
+    def is_folder(self) -> bool:
+        return self.path is not None and self.path.is_dir()
+
+    @property
+    def is_many(self) -> bool:
+        """Whether it is a folder or a glob. A file that has such a name is meant as it is."""
+        is_glob = (
+            self.path is not None and re.search(r"[*?[]", self.text) and not self.path.exists()
+        )
+        return self.is_folder or bool(is_glob)
+
+    def files(self) -> list[Location]:
+        """Those of a glob, or in a folder and below it, in the order of their names.
+
+        In a folder, names that begin with . or _ are not data, and ~$ marks a lock of Excel's.
+        """
+        assert self.path is not None
+        if self.is_folder:
+            root, pattern, shown = self.path, "**", Path(self.text)
+        else:
+            given = Path(self.text).expanduser()
+            root = Path(*self.path.parts[: len(self.path.parts) - len(given.parts)])
+            pattern, shown = str(given), Path()
+        found = set(map(Path, glob.iglob(pattern, root_dir=root, recursive=True)))  # noqa: PTH207
+        if self.is_folder:
+            found = {path for path in found if not any(p.startswith("_") for p in path.parts)}
+        return [
+            Location(str(shown / path), path=root / path)
+            for path in sorted(found, key=_naturally)
+            if (root / path).is_file() and not path.name.startswith("~$")
+        ]
 
     def within(self, folder: Path) -> Location:
         """The same location, with a relative path taken from `folder`."""
@@ -60,6 +110,12 @@ class Location:
 def is_file_object(given: object) -> bool:
     is_table = hasattr(given, "__arrow_c_stream__")
     return not is_table and (hasattr(given, "read") or hasattr(given, "write"))
+
+
+def _naturally(path: Path) -> tuple[list[Any], str]:
+    """part-2 comes before part-10, since the last row of a key is the one that counts."""
+    parts = re.split(r"([0-9]+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
 
 
 def _url(scheme: str, rest: str) -> Location:

@@ -3,18 +3,24 @@
 from importlib import import_module
 
 from headrace.connectors.contract import Connector
-from headrace.connectors.location import Location
-from headrace.flow.errors import UsageError
-from headrace.flow.names import require
+from headrace.connectors.location import CODECS, Location
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import listed, require
 
-_FORMATS = {
+_FILES = {
     "csv": "files.csv:Csv",
     "tsv": "files.csv:Tsv",
+    "json": "files.json:Json",
     "jsonl": "files.jsonl:JsonLines",
+    "xml": "files.xml:Xml",
+    "xlsx": "files.excel:Excel",
+    "xls": "files.excel:OtherWorkbook",
+    "ods": "files.excel:OtherWorkbook",
     "parquet": "files.parquet:Parquet",
-    "sqlite": "databases.sqlite:Sqlite",
-    "duckdb": "databases.duckdb:DuckDb",
+    "arrow": "files.arrow:Arrow",
+    "arrows": "files.arrow:ArrowStream",
 }
+_FORMATS = {**_FILES, "sqlite": "databases.sqlite:Sqlite", "duckdb": "databases.duckdb:DuckDb"}
 _SCHEMES = {
     **dict.fromkeys(["postgresql", "postgres"], "databases.postgres:Postgres"),
     "sqlite": _FORMATS["sqlite"],
@@ -23,21 +29,59 @@ _SCHEMES = {
 _EXTENSIONS = {
     **{f".{name}": name for name in _FORMATS},
     ".ndjson": "jsonl",
+    ".geojson": "json",
+    **dict.fromkeys([".xlsm", ".xlsb"], "xls"),
     ".pq": "parquet",
+    **dict.fromkeys([".feather", ".ipc"], "arrow"),
     ".sqlite3": "sqlite",
     ".ddb": "duckdb",
 }
+_OTHER_NAMES = {"excel": "xlsx", "ndjson": "jsonl", "feather": "arrow", "ipc": "arrow"}
+_EXTRAS = {"lxml": "xml", "python_calamine": "excel", "xlsxwriter": "excel"}
 
 
 def connector_for(location: Location, format: str | None = None) -> Connector:
+    """A format may name its compression too, as csv.gz does."""
     if location.scheme and format:
         raise UsageError(f"{location} is a database, so it takes no format")
     if location.scheme:
-        found = _SCHEMES[require(location.scheme, _SCHEMES, "URL scheme")]
-    else:
-        found = _FORMATS[require(format or _format_of(location), _FORMATS, "format")]
+        return _loaded(_SCHEMES[require(location.scheme, _SCHEMES, "URL scheme")])
+    name, dot, packing = (format or _format_of(location)).lower().partition(".")
+    name = require(_OTHER_NAMES.get(name, name), _FORMATS, "format")
+    codec = CODECS[require(dot + packing, CODECS, "compression")] if dot else location.codec
+    if name in _FILES:
+        return _loaded(_FILES[name], codec)
+    if codec:
+        raise UsageError(f"{location} is a database, so it cannot be compressed")
+    return _loaded(_FORMATS[name])
+
+
+def files_of(location: Location, connector: Connector) -> tuple[list[Location], list[Location]]:
+    """The files to read in a folder or of a glob, and those of a folder that are left out."""
+    files = location.files()
+    own = [
+        file
+        for file in files
+        if _FILES.get(_EXTENSIONS.get(file.suffix, ""), "").endswith(f":{type(connector).__name__}")
+    ]
+    if location.is_folder and own:
+        return own, sorted(set(files) - set(own), key=str)
+    return files, []
+
+
+def _loaded(found: str, *arguments: object) -> Connector:
     module, _, name = found.partition(":")
-    connector: Connector = getattr(import_module(f"headrace.connectors.{module}"), name)()
+    try:
+        kind = getattr(import_module(f"headrace.connectors.{module}"), name)
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get((error.name or "").partition(".")[0])
+        if extra is None:
+            raise
+        raise HeadraceError(
+            f"this format needs the {extra} extra. Install it from Headrace's folder with: "
+            f'pip install ".[{extra}]"'
+        ) from None
+    connector: Connector = kind(*arguments)
     return connector
 
 
@@ -48,6 +92,14 @@ def _format_of(location: Location) -> str:
         return "csv"
     if location.suffix == ".db":
         return "duckdb" if _starts_like_duckdb(location) else "sqlite"
+    if location.is_many:
+        found = sorted({_EXTENSIONS.get(f.suffix, "") for f in location.files()} & set(_FILES))
+        if len(found) == 1:
+            return found[0]
+        what = (
+            f"files of several formats: {listed(found)}" if found else "no file of a known format"
+        )
+        raise UsageError(f"{location} holds {what}. Use a glob such as '*.csv', or set the format")
     raise UsageError(
         f"cannot tell the format of {location} from its name. "
         f"Set the format option to one of: {', '.join(_FORMATS)}"

@@ -168,6 +168,8 @@ def wider(old: Type, new: Type) -> Type | None:
     """
     if old.is_text:
         return TEXT
+    if "nested" in (old.family, new.family):
+        return _wider_nested(old, new)
     if old.is_number and pa.types.is_floating(new.arrow):
         return types.DOUBLE
     if old.is_exact_number and new.is_exact_number:
@@ -180,3 +182,31 @@ def wider(old: Type, new: Type) -> Type | None:
     if old.family == new.family or (old.family, new.family) == ("date", "timestamp"):
         return new.bare if pa.types.is_temporal(new.arrow) else None
     return types.DOUBLE if old.family == "float32" and new.is_number else None
+
+
+def united_type(old: Type | None, new: Type | None) -> Type:
+    """A type that holds every value of both, which is text or JSON if no other does."""
+    if old is None or new is None or old.family == "null":
+        return new or old or types.NULL
+    if old.bare == new.bare or new.family == "null":
+        return old
+    if old.is_exact_number == new.is_exact_number and (both := wider(old, new) or wider(new, old)):
+        return both
+    if old.is_number and new.is_number:
+        return types.NUMERIC
+    return JSON if {"json", "nested"} & {old.family, new.family} else TEXT
+
+
+def _wider_nested(old: Type, new: Type) -> Type | None:
+    def part(ours: pa.Field, theirs: pa.Field | None) -> pa.Field:
+        before, after = Type.of(ours), Type.of(theirs or ours)
+        both = before if before.bare == after.bare else wider(before, after)
+        return (both or before).field(ours.name)
+
+    if old.is_list and new.is_list:
+        return Type(pa.list_(part(old.arrow.value_field, new.arrow.value_field)))
+    if pa.types.is_struct(old.arrow) and pa.types.is_struct(new.arrow):
+        added = {field.name: field for field in new.arrow}
+        kept = [part(field, added.pop(field.name, None)) for field in old.arrow]
+        return Type(pa.struct([*kept, *added.values()]))
+    return None

@@ -18,15 +18,13 @@ from headrace.flow.context import Context
 from headrace.flow.errors import StepError
 from headrace.flow.names import UnknownNameError
 from headrace.table import types
-from headrace.table.batch import Batch, Origin, checked
+from headrace.table.batch import Batch
 from headrace.table.cells import Block as Block
 from headrace.table.cells import Cells as Cells
-from headrace.table.declared import Declared
 from headrace.table.evidence import Evidence
 from headrace.table.findings import Findings
 from headrace.table.plan import Batches, Scan, WrongGuess, wrong_guess
 from headrace.table.threads import WORKERS, mapped
-from headrace.table.types import Type
 
 Chunk = TypeVar("Chunk")
 
@@ -158,12 +156,3 @@ class _Reader(Generic[Chunk]):
                 spellings[name] = spelling
         data = pa.RecordBatch.from_arrays(columns, schema=self.schema)
         return Batch(data, block.origin, spellings)
-
-
-def declared_cells(cells: Cells, declared: Declared, name: str, origin: Origin) -> Cells:
-    """Cells of the type that the user declared. A value that does not fit it is a bad row."""
-    values = cells.values
-    if cells.as_json and declared.type == types.JSON and cells.evidence.type != types.TEXT:
-        return Cells.typed(cells.as_json(), declared.type)
-    typed = checked(lambda v: declared.convert(v, Type(v.type)), values, name, origin)
-    return Cells.typed(typed, declared.type)

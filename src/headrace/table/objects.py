@@ -1,4 +1,4 @@
-"""Columns of Python values, as JSON, SQLite and rows in memory give them."""
+"""Columns of Python values, as SQLite and rows in memory give them."""
 
 import dataclasses
 import enum
@@ -28,47 +28,37 @@ from headrace.table.types import Type
 MOST_NAMES = 2_000
 
 
-class Spelled(str):
-    """A number as JSON spelled it, which never met a float."""
-
-    __slots__ = ()
-
-
 _SIMPLE: dict[type, Type] = {
     bool: types.BOOLEAN,
     bytes: types.BYTES,
     date: types.DATE,
     timedelta: Type(pa.duration("us")),
 }
-_NUMBERS = {int, float, Decimal, Spelled}
-_SPECIAL = frozenset(["NaN", "Infinity", "-Infinity"])  # JSON and SQLite have these only as text
+_NUMBERS = {int, float, Decimal}
+_SPECIAL = frozenset(["NaN", "Infinity", "-Infinity"])  # SQLite has these only as text
 _KNOWN = {*_SIMPLE, *_NUMBERS, str, datetime, time, uuid.UUID, dict, list}
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def cells_of(values: Sequence[Any], name: str, origin: Origin, *, from_json: bool = False) -> Cells:
-    """The cells of a column. In JSON, which has no type for dates, ISO text counts as one."""
+def cells_of(values: Sequence[Any], name: str, origin: Origin) -> Cells:
     try:
-        return _cells(values, from_json)
+        return _cells(values)
     except ValueError:
         index = first_failure(
-            len(values), lambda at, count: _cells(values[at : at + count], from_json), ValueError
+            len(values), lambda at, count: _cells(values[at : at + count]), ValueError
         )
     reason = f"{excerpt(values[index])} cannot be kept exactly in a table"
     raise DataError(reason, origin.place(index), name)
 
 
-def _cells(values: Sequence[Any], from_json: bool) -> Cells:
+def _cells(values: Sequence[Any]) -> Cells:
     kinds = set(map(type, values)) - {type(None)}
     if not kinds <= _KNOWN:
-        return _cells([_plain(value) for value in values], from_json)
-    parsed = None
+        return _cells([_plain(value) for value in values])
     array, found = _examined(values, kinds)
-    if from_json and kinds == {str}:
-        found, parsed = evidence.examine_dates(array)
     as_json = (lambda: array) if kinds & {dict, list} else partial(_as_json, values)
-    return Cells(array, replace(found, from_json=from_json), parsed, as_json)
+    return Cells(array, found, as_json=as_json)
 
 
 def _examined(values: Sequence[Any], kinds: set[type]) -> tuple[pa.Array, Evidence]:
@@ -101,7 +91,7 @@ def _numbers(values: Sequence[Any], kinds: set[type]) -> tuple[pa.Array, Evidenc
             pass
         else:
             return array, Evidence(numbers=Numbers.of_integers(array))
-    text = pa.array(values, pa.string()) if kinds == {Spelled} else _texts(values, str)
+    text = _texts(values, str)
     if Decimal in kinds:
         text = arrays.patched(text, pc.match_substring(text, "E"), lambda v: f"{Decimal(v):f}")
         return text, evidence.examine_decimals(text)
@@ -147,8 +137,6 @@ def _jsonable(value: Any) -> Any:
         return {key: _jsonable(member) for key, member in value.items()}
     if kind is list:
         return [_jsonable(element) for element in value]
-    if kind is Spelled:
-        return msgspec.Raw(value.encode())
     if kind in (float, Decimal) and not math.isfinite(value):
         return str(Decimal(value))  # the encoder would write null
     return value if kind in _KNOWN else _jsonable(_plain(value))

@@ -83,6 +83,11 @@ class Type:
         return Type(self.arrow, self.meaning)
 
     @property
+    def stored(self) -> Type:
+        """The type once a file states it."""
+        return Type(self.arrow, self.meaning, self.native)
+
+    @property
     def is_text(self) -> bool:
         return bool(self.arrow == pa.string()) and self.meaning is None
 
@@ -117,8 +122,14 @@ class Type:
         if self.family == "decimal":
             return f"decimal({self.arrow.precision},{self.arrow.scale})"
         if self.family == "nested":
-            return str(self.arrow)
+            return _nested_name(self.arrow)
         return self.family + ("" if self.length is None else f"({self.length})")
+
+
+def _nested_name(arrow: pa.DataType) -> str:
+    if pa.types.is_struct(arrow):
+        return f"struct<{', '.join(f'{field.name}: {Type.of(field)}' for field in arrow)}>"
+    return f"list<{Type.of(arrow.value_field)}>" if Type(arrow).is_list else str(arrow)
 
 
 _FAMILIES = {

@@ -62,7 +62,7 @@ class Style:
     wary: bool = False
     """Whether 6.857 may well be thousands, as it may between semicolons."""
     lists: bool = False
-    """Whether 2,4 may well be two values, as it may between commas."""
+    """Whether 2,4 may well be two values, as it may anywhere but between semicolons."""
     only_dates: bool = False
     """In JSON, where a number would have no quotes."""
 

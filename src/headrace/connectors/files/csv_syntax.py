@@ -10,10 +10,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from headrace.connectors.files.grid import MOST_COLUMNS
 from headrace.connectors.files.text import Lines, count_lines, last_line_end, line_ends
 from headrace.flow.errors import DataError
 
@@ -47,10 +49,12 @@ class Syntax:
             at = row.end()
 
     def fields(self, row: bytes) -> list[str]:
+        """At most one more than a table may have."""
         if not any(mark in row for mark in (self._quote, self._escape) if mark):
-            found = row.rstrip(b"\r\n").decode().split(self.delimiter)
+            found = row.rstrip(b"\r\n").decode().split(self.delimiter, MOST_COLUMNS)
             return [field.strip(" ") for field in found] if self.spaced else found
-        return [self._unquoted(field).decode() for field, _ in self._ended_field.findall(row)]
+        fields = islice(self._ended_field.finditer(row), MOST_COLUMNS + 1)
+        return [self._unquoted(field[1]).decode() for field in fields]
 
     def is_blank(self, row: bytes) -> bool:
         return not row.strip(b" \t\r\n" + self._byte)

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from headrace.connectors.contract import Connector, Load, Mode, WriteOptions
-from headrace.connectors.files.options import InferringOptions
+from headrace.connectors.contract import Connector, Load, Mode, ReadOptions, WriteOptions
+from headrace.connectors.files.compression import Output as Output
+from headrace.connectors.files.options import FileReadOptions, InferringOptions
 from headrace.connectors.files.source import Bytes, Input
 from headrace.connectors.location import Location
+from headrace.connectors.registry import files_of
 from headrace.flow.context import Context
-from headrace.flow.errors import UsageError
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import listed
 from headrace.table.batch import Batch
 from headrace.table.inference import Untyped
 from headrace.table.plan import Scan, Table
 from headrace.table.types import Type
-
-Output = Callable[[Any], object]
-"""Takes the next bytes of a file."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,12 +62,22 @@ class Stored:
 
 class Format(Connector):
     guarantee = "A file is written beside its target and renamed. A stream is at least once."
+    read_options: ClassVar[type[ReadOptions]] = FileReadOptions
     write_options: ClassVar[type[WriteOptions]] = FileOptions
+
+    def __init__(self, codec: str | None = None) -> None:
+        self.codec = codec
 
     @abstractmethod
     def scan(
         self, data: Bytes, options: Any, context: Context, final: bool
     ) -> AbstractContextManager[Scan]: ...
+
+    @abstractmethod
+    def united(
+        self, name: str, files: Sequence[Input], options: Any, context: Context, final: bool
+    ) -> AbstractContextManager[Scan]:
+        """The files as one table, with columns matched by name. A file's index is its partition."""
 
     @abstractmethod
     def writer(self, output: Output, schema: pa.Schema, options: Any) -> Writer: ...
@@ -87,7 +97,21 @@ class Format(Connector):
         return None
 
     def read(self, location: Location, options: Any, context: Context) -> Table:
-        return _FileTable(self, context.once("input", lambda: Input(location)), options)
+        if not location.is_many:
+            file = context.once("input", lambda: Input(location, self.codec))
+            return _FileTable(self, file.name, [file], options)
+        files, others = context.once("files", lambda: files_of(location, self))
+        if not files:
+            raise HeadraceError(f"there is no file {'in ' * location.is_folder}{location}")
+        if others:
+            names = listed([file.text for file in others])
+            context.notice(f"{location}: left out, as no {self.name} files: {names}")
+        context.state.details["files"] = len(files)
+        inputs = [Input(file, file.codec or self.codec) for file in files]
+        return _FileTable(self, str(location), inputs, options)
+
+    def before_replacing(self, data: Bytes, options: Any) -> None:
+        """Refuse if the file holds more than the user can have meant to replace."""
 
     def begin(
         self, location: Location, options: Any, context: Context
@@ -108,6 +132,14 @@ class Inferring(Format):
     ) -> AbstractContextManager[Scan]:
         return inferred(self.untyped(data, options, context), options, context, final)
 
+    def united(
+        self, name: str, files: Sequence[Input], options: Any, context: Context, final: bool
+    ) -> AbstractContextManager[Scan]:
+        from headrace.connectors.files.many import united_source
+
+        source = united_source(name, files, lambda data: self.untyped(data, options, context))
+        return inferred(source, options, context, final)
+
 
 @contextmanager
 def inferred(
@@ -121,13 +153,24 @@ def inferred(
 @dataclass(frozen=True)
 class _FileTable(Table):
     format: Format
-    input: Input
+    name: str
+    files: Sequence[Input]
     options: Any
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        with (
-            self.input.open() as data,
-            self.format.scan(data, self.options, context, final) as scan,
-        ):
+        format, files, options = self.format, self.files, self.options
+        with ExitStack() as stack:
+            if len(files) > 1:
+                scan = stack.enter_context(format.united(self.name, files, options, context, final))
+            else:
+                data = stack.enter_context(files[0].open())
+                scan = stack.enter_context(format.scan(data, options, context, final))
+            if options.source_column:
+                from headrace.connectors.files.many import with_source_column
+
+                scan = with_source_column(scan, options.source_column, self._name_of)
             yield scan
+
+    def _name_of(self, partition: Any) -> str:
+        return self.files[partition if len(self.files) > 1 else 0].name

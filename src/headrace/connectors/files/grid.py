@@ -131,7 +131,7 @@ def heading_of(rows: Sequence[Row], options: GridOptions, source: str, unit: str
     else:
         fields = [""] * len(rows[start].cells)
     if len(fields) > MOST_COLUMNS:
-        raise HeadraceError(f"{source} has {len(fields)} columns; the limit is {MOST_COLUMNS}")
+        raise HeadraceError(f"{source} has too many columns; the limit is {MOST_COLUMNS}")
     names = numbered(field or f"column_{n}" for n, field in enumerate(fields, 1))
     named = _extent(fields) or len(fields)
     spare = frozenset(names[named:])

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
+from headrace.connectors.files.compression import Packer
 from headrace.connectors.files.format import Format, Output, Writer
 from headrace.connectors.files.source import Bytes, is_special, opened_stream
 from headrace.connectors.loading import already_filled
@@ -47,6 +48,19 @@ class _WriterLoad(Load):
         self.name = name
         self._format, self._options, self._context, self._stack = format, options, context, stack
         self._staged: list[Any] = []
+        self._packer: Packer | None = None
+
+    def _packed(self, output: Output) -> Output:
+        if not self._format.codec:
+            return output
+        self._packer = Packer(output, self._format.codec)
+        self._stack.callback(self._packer.abandon)
+        return self._packer.write
+
+    def _finish(self) -> None:
+        self._writer.finish()
+        if self._packer:
+            self._packer.finish()
 
     def _start(self, scan: Scan, writer: Writer) -> None:
         self._scan, self._writer = scan, writer
@@ -97,10 +111,10 @@ class _StreamLoad(_WriterLoad):
         output = (
             (lambda data: self._stream.write(str(data, "utf-8"))) if is_text else self._stream.write
         )
-        self._start(scan, self._format.writer(output, scan.schema, self._options))
+        self._start(scan, self._format.writer(self._packed(output), scan.schema, self._options))
 
     def publish(self) -> Loaded:
-        self._writer.finish()
+        self._finish()
         self._stream.flush()
         return Loaded(target=self.name, rows=self.received)
 
@@ -130,7 +144,9 @@ class _FileLoad(_WriterLoad):
             if not os.access(path, os.W_OK):
                 raise HeadraceError(f"{location} is read-only")
             shutil.copymode(path, self._draft)
-            old = Bytes(self.name, stack.enter_context(path.open("rb")).fileno())
+            old = Bytes(self.name, stack.enter_context(path.open("rb")).fileno(), format.codec)
+            if old.size and options.mode is Mode.REPLACE:
+                format.before_replacing(old, options)
             self._existing = old
             self._old = old if old.size and options.mode in (Mode.APPEND, Mode.MERGE) else None
 
@@ -138,7 +154,8 @@ class _FileLoad(_WriterLoad):
         return next(iter(self._receipts), None)
 
     def prepare(self, scan: Scan) -> None:
-        format, options, output = self._format, self._options, _whole_writes(self._file)
+        format, options = self._format, self._options
+        output = self._packed(_whole_writes(self._file))
         if options.mode is None and not set(self._stored_names) <= set(scan.schema.names):
             # Its one line is no header of these rows, so it may well be a row.
             raise already_filled(self.name)
@@ -173,7 +190,7 @@ class _FileLoad(_WriterLoad):
         if self._rewrite is not None:
             self._write(self._scan.partitions)
             updated, superseded = self._rewrite.updated, self._rewrite.superseded
-        self._writer.finish()
+        self._finish()
         os.fsync(self._file.fileno())
         rows = self.received - superseded
         loaded = Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)

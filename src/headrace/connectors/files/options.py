@@ -84,7 +84,7 @@ class TextOptions(InferringOptions):
             raise UsageError(f"decimal must be '.' or ',', not {self.decimal!r}")
 
     def style(self, delimiter: str = "") -> Style:
-        lists = delimiter == "," and not self.decimal
+        lists = delimiter != ";" and not self.decimal
         return Style(self.decimal, self.date_format, delimiter == ";", lists)
 
 

@@ -1,9 +1,8 @@
 """Parquet. Each row group is a partition."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -11,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headrace.connectors.contract import ReadOptions, WriteOptions
-from headrace.connectors.files.format import FileOptions, Format, Output, Stored, Writer
+from headrace.connectors.files.compression import Pipe
+from headrace.connectors.files.format import FileOptions, Output, Writer
 from headrace.connectors.files.source import Bytes
+from headrace.connectors.files.typed import Typed
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError
-from headrace.table import types, uuids
+from headrace.table import uuids
 from headrace.table.batch import Batch
-from headrace.table.convert import wider
 from headrace.table.foreign import adopted_schema, numbered_batches
 from headrace.table.plan import Batches, Scan
 from headrace.table.types import Meaning, Type
@@ -36,42 +34,23 @@ class ParquetWriteOptions(FileOptions):
     compression: Literal["snappy", "zstd", "gzip", "none"] = "snappy"
 
 
-class Parquet(Format):
+class Parquet(Typed):
     name = "Parquet"
     write_options = ParquetWriteOptions
 
     @contextmanager
-    def scan(
-        self, data: Bytes, options: ReadOptions, context: Context, final: bool
-    ) -> Iterator[Scan]:
-        with _explained(data):
-            reader = _Reader(data)
-        yield Scan(reader.schema, reader.read, reader.groups)
+    def scan(self, data: Bytes, options: Any, context: Context, final: bool) -> Iterator[Scan]:
+        with self.explained(data):
+            reader = _Reader(data.seekable())
+
+        def read(group: int | None) -> Batches:
+            with self.explained(data):
+                yield from reader.read(group)
+
+        yield Scan(reader.schema, read, reader.groups)
 
     def writer(self, output: Output, schema: pa.Schema, options: ParquetWriteOptions) -> Writer:
         return _Writer(output, schema, options.compression)
-
-    @contextmanager
-    def stored(self, data: Bytes, options: WriteOptions, context: Context) -> Iterator[Stored]:
-        with self.scan(data, ReadOptions(), context, final=True) as scan:
-            yield Stored(scan, options)
-
-    def common_type(self, old: Type | None, new: Type | None) -> Type:
-        if old is None or new is None or old.family == "null":
-            return new or old or types.NULL
-        if old.bare == new.bare or not (old.is_number and new.is_number):
-            return old
-        return wider(old, new) or old
-
-
-@contextmanager
-def _explained(data: Bytes) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        raise HeadraceError(
-            f"{data.name} cannot be read as Parquet. Is it whole? {error}"
-        ) from None
 
 
 class _Reader:
@@ -91,10 +70,9 @@ class _Reader:
             return
         size = self._metadata.row_group(group)
         rows = min(_BATCH_BYTES * size.num_rows // max(size.total_byte_size, 1) + 1, _BATCH_ROWS)
-        with _explained(self._data):
-            batches = self._open(self._legacy_unit).iter_batches(rows, [group], use_threads=False)
-            label, first = f"{self._data.name}, row", self._firsts[group]
-            yield from numbered_batches(batches, self.schema, label, first, self._metadata.num_rows)
+        batches = self._open(self._legacy_unit).iter_batches(rows, [group], use_threads=False)
+        label, first = f"{self._data.name}, row", self._firsts[group]
+        yield from numbered_batches(batches, self.schema, label, first, self._metadata.num_rows)
 
     def _open(self, legacy_unit: str) -> pq.ParquetFile:
         return pq.ParquetFile(
@@ -119,27 +97,12 @@ class _Reader:
         return "ns"
 
 
-class _Pipe(io.RawIOBase):
-    """The file that Arrow writes to. Once cut off, it drops the footer of an abandoned file."""
-
-    def __init__(self, output: Output) -> None:
-        self.output: Output | None = output
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        if self.output:
-            self.output(data)
-        return len(data)
-
-
 class _Writer(Writer):
     ahead = 8  # it writes in bursts, a row group at a time
 
     def __init__(self, output: Output, schema: pa.Schema, compression: str) -> None:
         self._schema = pa.schema([_stored_field(field) for field in schema])
-        self._pipe = _Pipe(output)
+        self._pipe = Pipe(output)
         self._file = pq.ParquetWriter(
             pa.BufferedOutputStream(pa.PythonFile(self._pipe, "w"), 1 << 20),
             self._schema,
@@ -180,7 +143,7 @@ class _Writer(Writer):
 
 
 def _stored_field(field: pa.Field) -> pa.Field:
-    type = replace(Type.of(field), inferred=False, ambiguous=False)
+    type = Type.of(field).stored
     logical = {Meaning.UUID: pa.uuid(), Meaning.JSON: pa.json_(), None: None}.get(type.meaning)
     arrow = pa.string() if type.family == "null" else logical or type.arrow
     return type.field(field.name).with_type(arrow)

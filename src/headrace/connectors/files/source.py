@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from headrace.connectors.files.compression import Unpacked
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import closest
@@ -22,13 +23,30 @@ _COPY_BYTES = 1 << 20
 class Bytes:
     """An open file that many readers can go through at once."""
 
-    def __init__(self, name: str, descriptor: int) -> None:
-        self.name, self._descriptor = name, descriptor
+    def __init__(self, name: str, descriptor: int, codec: str | None = None) -> None:
+        self.name, self._descriptor, self.codec = name, descriptor, codec
         self._version = self._current_version()
         self.size = self._version[0]
 
-    def reader(self) -> io.BufferedReader:
-        return io.BufferedReader(_Cursor(self))
+    def reader(self) -> Reader:
+        return Reader(self)
+
+    def seekable(self) -> Bytes:
+        """For a format that is not read from front to back: unpacked into a temporary file."""
+        if not self.codec:
+            return self
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the result)
+        try:
+            with self.reader() as file:
+                while chunk := file.read(_COPY_BYTES):
+                    copy.write(chunk)
+            copy.flush()
+        except BaseException:
+            copy.close()
+            raise
+        unpacked = Bytes(self.name, copy.fileno())
+        weakref.finalize(unpacked, copy.close)
+        return unpacked
 
     def read_into(self, buffer: Any, offset: int) -> int:
         count = os.preadv(self._descriptor, [buffer], offset)
@@ -41,6 +59,21 @@ class Bytes:
     def _current_version(self) -> tuple[int, int]:
         status = os.fstat(self._descriptor)
         return status.st_size, status.st_mtime_ns
+
+
+class Reader(io.BufferedReader):
+    """A file's bytes, unpacked."""
+
+    def __init__(self, data: Bytes) -> None:
+        self._cursor, self._size = _Cursor(data), data.size
+        codec = data.codec if data.size else None
+        super().__init__(
+            Unpacked(self._cursor, codec, data.name, data.size) if codec else self._cursor
+        )
+
+    @property
+    def progress(self) -> float:
+        return self._cursor.tell() / max(self._size, 1)
 
 
 class _Cursor(io.RawIOBase):
@@ -66,8 +99,9 @@ class _Cursor(io.RawIOBase):
 class Input:
     """A file to read. A stream is copied to a temporary file when it is first opened."""
 
-    def __init__(self, location: Location) -> None:
-        self._location = location
+    def __init__(self, location: Location, codec: str | None = None) -> None:
+        self.name = "stdin" if location.text == "-" else str(location)
+        self._location, self._codec = location, codec
         self._copy: IO[bytes] | None = None
 
     @contextmanager
@@ -75,10 +109,9 @@ class Input:
         location = self._location
         if location.path is not None and not is_special(location.path):
             with existing(location).open("rb") as file:
-                yield Bytes(str(location), file.fileno())
+                yield Bytes(self.name, file.fileno(), self._codec)
         else:
-            name = "stdin" if location.text == "-" else str(location)
-            yield Bytes(name, self._copied().fileno())
+            yield Bytes(self.name, self._copied().fileno(), self._codec)
 
     def _copied(self) -> IO[bytes]:
         if self._copy is None:

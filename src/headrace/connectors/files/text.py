@@ -15,7 +15,7 @@ from headrace.connectors.files.source import Bytes
 from headrace.flow.errors import DataError, HeadraceError
 
 BLOCK_BYTES = 2 << 20
-LONGEST_ROW = 256 << 20
+LONGEST_ROW = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def blocks(
     with data.reader() as file:
         read = utf8_reader(file, encoding, data.name)
         pending, line = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1
-        while more := read(max(BLOCK_BYTES, len(pending))) or pending:
+        while more := read(next_size(len(pending))) or pending:
             at_end = more is pending
             pending = _ended(pending) if at_end else pending + more
             if skip:
@@ -52,11 +52,16 @@ def blocks(
             if end:
                 rows, pending = pending[:end], pending[end:]
                 count = count_lines(rows)
-                yield Lines(rows, line, count, file.tell() / data.size)
+                yield Lines(rows, line, count, file.progress)
                 line += count
             elif len(pending) > LONGEST_ROW:
                 reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
                 raise DataError(reason, f"{data.name}, line {line}")
+
+
+def next_size(pending: int) -> int:
+    """How much to read after a row that has not ended yet: as much again, up to its limit."""
+    return max(BLOCK_BYTES, min(pending, LONGEST_ROW + 1 - pending))
 
 
 def whole_lines(data: bytes, line: int, at_end: bool) -> int:

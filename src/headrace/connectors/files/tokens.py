@@ -1,0 +1,196 @@
+"""JSON values as they are spelled, a column at a time. msgspec checks them and takes them apart."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.flow.errors import excerpt
+from headrace.flow.names import first_repeat
+from headrace.table import arrays
+
+_KINDS = {
+    "null": b"n\0",
+    "string": b'"',
+    "number": b"-0123456789",
+    "boolean": b"tf",
+    "object": b"{",
+    "list": b"[",
+}
+_KIND_OF_FIRST_BYTE = np.zeros(256, np.uint8)
+for _number, _firsts in enumerate(_KINDS.values()):
+    _KIND_OF_FIRST_BYTE[list(_firsts)] = _number
+
+_ABSENT = msgspec.Raw(b"")
+_RECORDS_FOR_KEYS = 20
+_NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)', re.DOTALL)
+
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_string = msgspec.json.Decoder(str).decode
+
+
+class BadToken(Exception):
+    def __init__(self, index: int, reason: str) -> None:
+        self.index, self.reason = index, reason
+
+
+class TooManyKeys(Exception):
+    pass
+
+
+class Tokens:
+    """Each is followed by NUL, which JSON never holds. An absent member's token is empty."""
+
+    def __init__(self, spelled: Iterable[Any]) -> None:
+        self._data = b"\0".join([*spelled, b""])
+        values = np.frombuffer(self._data, np.uint8)
+        self._offsets = np.concatenate([[0], np.flatnonzero(values == 0) + 1]).astype(np.int32)
+        firsts = values[self._offsets[:-1]]
+        self._kinds = _KIND_OF_FIRST_BYTE[firsts]
+        self.present = int(np.count_nonzero(firsts))
+        self.colons = _colons(self._data)
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
+    @cached_property
+    def kinds(self) -> set[str]:
+        counts = np.bincount(self._kinds)
+        return {kind for kind, count in zip(_KINDS, counts, strict=False) if count} - {"null"}
+
+    def are(self, kind: str) -> Any:
+        return self._kinds == list(_KINDS).index(kind)
+
+    @cached_property
+    def text(self) -> pa.Array:
+        return self._trimmed(0)
+
+    def each(self, null: bytes) -> list[bytes]:
+        tokens = self._data.split(b"\0")[:-1]
+        for index in np.flatnonzero(self.are("null")).tolist():
+            tokens[index] = null
+        return tokens
+
+    def unquoted(self) -> pa.Array:
+        """Strings as the text that they stand for, and other values as they are spelled."""
+        if "string" not in self.kinds:
+            return self.text
+        is_string = arrays.from_numpy(self.are("string"))
+        text = self._trimmed(1)
+        if self.kinds != {"string"}:
+            text = pc.if_else(is_string, text, self.text)
+        if b"\\" not in self._data:
+            return text
+        escaped = pc.and_kleene(is_string, pc.match_substring(text, "\\"))
+        decoded: list[str] = []
+        try:
+            decoded.extend(map(_decode_string, self.text.filter(escaped).to_pylist()))
+        except ValueError:
+            index = pc.indices_nonzero(escaped)[len(decoded)].as_py()
+            raise BadToken(index, "the text has half of a surrogate pair") from None
+        return pc.replace_with_mask(text, escaped, arrays.strings(decoded))
+
+    def elements(self) -> tuple[Tokens, Any]:
+        """Those of all the lists, and the offset at which each list begins among them."""
+        lists = list(map(_decode_elements, self.each(null=b"[]")))
+        offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
+        return Tokens(chain.from_iterable(lists)), offsets
+
+    def compact(self) -> Tokens:
+        """The same values without the spaces that a file has for the eye."""
+        is_nested = self.kinds & {"object", "list"}
+        if not is_nested or not any(space in self._data for space in b" \t\r\n"):
+            return self
+        together = b"[%s]" % b",".join(self.each(null=b"null"))
+        return Tokens(_decode_elements(msgspec.json.format(together, indent=-1)))
+
+    def without(self, marks: Sequence[str]) -> Tokens:
+        """With null for each value that is one of these marks."""
+        if not marks:
+            return self
+        spellings = {s for mark in marks for s in (mark.encode(), msgspec.json.encode(mark))}
+        return Tokens(b"" if token in spellings else token for token in self.each(null=b""))
+
+    def _trimmed(self, count: int) -> pa.Array:
+        valid = np.packbits(self._kinds, bitorder="little")
+        buffers = [pa.py_buffer(part) for part in (valid, self._offsets, self._data)]
+        ended = pa.Array.from_buffers(pa.binary(), len(self), buffers)
+        return pc.binary_slice(ended, count, -1 - count).view(pa.string())
+
+
+def members_of(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
+    """The members of JSON objects, in the order in which their keys first appear."""
+    try:
+        columns = _of_known_keys(objects, most)
+    except (ValueError, RecursionError):
+        columns = _of_any_keys(objects, most)
+    # A key that is given twice loses a value, and then the colons do not add up.
+    counted = sum(c.colons + c.present * (1 + key.count(":")) for key, c in columns.items())
+    if counted != _colons(b"".join(objects)):
+        for index, spelled in enumerate(objects):
+            pairs = json.loads(spelled, object_pairs_hook=list, parse_int=str, parse_float=str)
+            if (repeated := first_repeat(key for key, _ in pairs)) is not None:
+                reason = f"the key {repeated!r} is given twice, and a column holds one value"
+                raise BadToken(index, reason)
+    return columns
+
+
+def with_quoted_nan(spelled: bytes) -> bytes:
+    """Python writes NaN and Infinity bare, which JSON does not allow."""
+    return _NOT_FINITE.sub(lambda found: b'"%s"' % found[1] if found[1] else found[0], spelled)
+
+
+def _of_known_keys(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
+    """Twice as fast as the other way, but only for the keys that the first objects have."""
+    keys = _keys(map(_decode_members, objects[:_RECORDS_FOR_KEYS]), most)
+    rows = list(map(_decoder(keys), objects))
+    return {key: Tokens(map(attrgetter(f"m{n}"), rows)) for n, key in enumerate(keys)}
+
+
+@lru_cache(maxsize=256)
+def _decoder(keys: tuple[str, ...]) -> Callable[[Any], Any]:
+    names = {f"m{n}": key for n, key in enumerate(keys)}
+    fields = [(name, msgspec.Raw, _ABSENT) for name in names]
+    shape = msgspec.defstruct("Members", fields, rename=names, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(shape).decode
+
+
+def _of_any_keys(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
+    rows = [_members(index, spelled) for index, spelled in enumerate(objects)]
+    return {key: Tokens([row.get(key, _ABSENT) for row in rows]) for key in _keys(rows, most)}
+
+
+def _members(index: int, spelled: bytes) -> dict[str, msgspec.Raw]:
+    try:
+        with suppress(ValueError):
+            return _decode_members(spelled)
+        return _decode_members(with_quoted_nan(spelled))
+    except RecursionError:
+        raise BadToken(index, "the record is nested too deeply") from None
+    except ValueError as error:
+        shown = excerpt(b" ".join(spelled[:400].split()).decode(errors="replace"))
+        why = "" if isinstance(error, msgspec.ValidationError) else f" ({error})"
+        raise BadToken(index, f"{shown} is not one whole JSON object{why}") from None
+
+
+def _keys(rows: Iterable[dict[str, Any]], most: int) -> tuple[str, ...]:
+    keys = tuple(dict.fromkeys(chain.from_iterable(rows)))
+    if len(keys) > most:
+        raise TooManyKeys
+    return keys
+
+
+def _colons(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(":")))
