@@ -5,23 +5,46 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.flow import interpreter
 from headrace.flow.context import Context
-from headrace.flow.errors import Cancelled, DataError, HeadraceError, StepError, UsageError
+from headrace.flow.errors import (
+    Cancelled,
+    CheckError,
+    DataError,
+    HeadraceError,
+    StepError,
+    UsageError,
+)
 from headrace.flow.middleware import Middleware
-from headrace.flow.state import RunState, Status, StepState
+from headrace.flow.state import Counts, RunState, Status, StepState
 from headrace.flow.step import Step, step
 
 if TYPE_CHECKING:
     from headrace.connectors.contract import Loaded
+    from headrace.connectors.handle import connect, execute
     from headrace.connectors.steps import read, write
+    from headrace.flow.branches import When, choose, route, when
+    from headrace.flow.containers import batchable
+    from headrace.flow.each import collect_each, each, each_slice, filter_each
+    from headrace.flow.each_types import Each
+    from headrace.flow.outcomes import Attempt, Handle
+    from headrace.flow.shapes import fanout, sequence, split
+    from headrace.flow.stages import Task, background, pipeline, stage
+    from headrace.replication.steps import sync, verify
     from headrace.table.plan import Table
+    from headrace.table.rows.column import Column
     from headrace.table.transforms import cast, derive, drop, rename, select, where
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Attempt",
     "Cancelled",
+    "CheckError",
+    "Column",
     "Context",
+    "Counts",
     "DataError",
+    "Each",
+    "Handle",
     "HeadraceError",
     "Loaded",
     "Middleware",
@@ -31,23 +54,53 @@ __all__ = [
     "StepError",
     "StepState",
     "Table",
+    "Task",
     "UsageError",
+    "When",
+    "background",
+    "batchable",
     "cast",
+    "choose",
+    "collect_each",
+    "connect",
     "derive",
     "drop",
+    "each",
+    "each_slice",
+    "execute",
+    "fanout",
+    "filter_each",
+    "pipeline",
     "read",
     "rename",
+    "route",
     "select",
+    "sequence",
+    "split",
+    "stage",
     "step",
+    "sync",
+    "verify",
+    "when",
     "where",
     "write",
 ]
 
-# These need Arrow, so they load on first use.
+# These load on first use, since Arrow is slow to import and a command needs few of the rest.
 _LAZY = {
     "headrace.connectors.contract": ["Loaded"],
+    "headrace.connectors.handle": ["connect", "execute"],
     "headrace.connectors.steps": ["read", "write"],
+    "headrace.flow.branches": ["When", "choose", "route", "when"],
+    "headrace.flow.containers": ["batchable"],
+    "headrace.flow.each": ["collect_each", "each", "each_slice", "filter_each"],
+    "headrace.flow.each_types": ["Each"],
+    "headrace.flow.outcomes": ["Attempt", "Handle"],
+    "headrace.flow.shapes": ["fanout", "sequence", "split"],
+    "headrace.flow.stages": ["Task", "background", "pipeline", "stage"],
+    "headrace.replication.steps": ["sync", "verify"],
     "headrace.table.plan": ["Table"],
+    "headrace.table.rows.column": ["Column"],
     "headrace.table.transforms": ["cast", "derive", "drop", "rename", "select", "where"],
 }
 

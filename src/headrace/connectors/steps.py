@@ -1,6 +1,6 @@
 """`read` and `write`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -15,7 +15,8 @@ from headrace.flow.context import Context
 from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.hints import PLACE, Sql
 from headrace.flow.names import UnknownNameError
-from headrace.flow.secrets import passwords_in
+from headrace.flow.secrets import passwords_in, without_password
+from headrace.flow.state import lock
 from headrace.flow.step import Step
 from headrace.table.plan import Table, require_table
 
@@ -28,23 +29,30 @@ def read(
     table: str | None = None,
     query: Sql | None = None,
     format: str | None = None,
+    schema: type | None = None,
     **options: Any,
 ) -> Step[None, Table]:
     """Read a file, a database's `table` or `query`, rows in memory, or any Arrow data.
+
+    `schema` is a class of rows. The table then has its columns, and every row is checked.
 
     >>> import io, headrace as hr
     >>> hr.read(io.StringIO("zip,price\\n00501,12.50\\n")).run().to_pylist()
     [{'zip': '00501', 'price': Decimal('12.50')}]
     """
     options |= _given(table=table, query=query)
+    if schema is not None:
+        from headrace.table.rows.layout import row_layout
+
+        row_layout(schema if isinstance(schema, Hashable) else repr(schema))
     if isinstance(source, str | PathLike | Location) or is_file_object(source):
-        return _Read(Location.of(source), format, options)
+        return _Read(Location.of(source), format, options, schema)
     for name in options | _given(format=format):
         raise UnknownNameError("option", name, [], "a source in memory")
     is_rows = isinstance(source, Iterable) and not isinstance(source, Mapping | bytes)
     if not is_rows and not hasattr(source, "__arrow_c_stream__"):
         raise UsageError(f"read takes a location, rows or Arrow data, not {excerpt(source)}")
-    return _ReadMemory(source)
+    return _ReadMemory(source, schema)
 
 
 def write(
@@ -80,48 +88,77 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 class _Read(Step[None, Table]):
-    def __init__(self, location: Location, format: str | None, options: Mapping[str, Any]) -> None:
-        self.location, self.connector = location, connector_for(location, format)
+    def __init__(
+        self, location: Location, format: str | None, options: Mapping[str, Any], kind: type | None
+    ) -> None:
+        self.location, self.connector, self.kind = location, connector_for(location, format), kind
+        self.description = f"Read {without_password(location.text)}"
         owner = f"a {self.connector.name} source"
         self.options = checked_options(self.connector.read_options, options, owner)
         self.needs = self.options.needs
 
     def apply(self, value: None, context: Context) -> Table:
         context.state.details["source"] = _announced(self.location, context)
-        return self.connector.read(self.location.within(Path.cwd()), self.options, context)
+        # A step that is chosen at run time may read another source on its next attempt.
+        own = context.but(branch=(*context.branch, self.location.text))
+        table = self.connector.read(self.location.within(Path.cwd()), self.options, own)
+        return _typed(table, self.kind)
 
 
 class _ReadMemory(Step[None, Table]):
     name = "read"
 
-    def __init__(self, data: object) -> None:
-        self.data = data
+    def __init__(self, data: object, kind: type | None) -> None:
+        self.data, self.kind, self.description = data, kind, "Read rows in memory"
 
     def apply(self, value: None, context: Context) -> Table:
         from headrace.table.memory import in_memory
 
-        return context.once("rows", lambda: in_memory(self.data))
+        _, table = context.once(id(self.data), lambda: (self.data, in_memory(self.data)))
+        return _typed(table, self.kind)
+
+
+def _typed(table: Table, kind: type | None) -> Table:
+    if kind is None:
+        return table
+    from headrace.table.rows.typed import Typed
+
+    return Typed(table, kind)
 
 
 class _Write(Step[Table, Loaded]):
     def __init__(self, location: Location, format: str | None, options: Mapping[str, Any]) -> None:
         self.location, self.connector = location, connector_for(location, format)
+        self.description = f"Write to {without_password(location.text)}"
         owner = f"a {self.connector.name} target"
         self.options = checked_options(self.connector.write_options, options, owner)
 
     def apply(self, value: Table, context: Context) -> Loaded:
         table, state = require_table(value, self.name), context.state
         state.details["target"] = _announced(self.location, context)
-        state.rows_out = 0
+        state.rows_out = state.rows_out if state.repeated and state.rows_out else 0
         try:
             location = self.location.within(Path.cwd())
             loaded = load_table(table, self.connector, location, self.options, context)
         finally:
             state.rows_in = table.made_by.rows_out if table.made_by else None
         loaded = replace(loaded, target=context.mask(loaded.target))
-        state.rows_in, state.rows_out = loaded.rows + loaded.superseded, loaded.rows
-        state.details.update(vars(loaded))
+        _count(loaded, context)
         return loaded
+
+
+def _count(loaded: Loaded, context: Context) -> None:
+    """Inside `each` the loads add up. One that a retry comes by again counts once."""
+    state, facts = context.state, vars(loaded).copy()
+    counted: dict[str, int] = context.once("counted", dict)
+    with lock:
+        for name in ("rows", "updated", "superseded") if state.repeated else ():
+            facts[name] += state.details.get(name, 0) - counted.get(name, 0)
+            counted[name] = getattr(loaded, name)
+        state.details.update(facts)
+        state.rows_in, state.rows_out = facts["rows"] + facts["superseded"], facts["rows"]
+        if loaded.target not in state.committed:
+            state.committed.append(loaded.target)
 
 
 def _announced(location: Location, context: Context) -> str:

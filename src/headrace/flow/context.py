@@ -5,104 +5,196 @@ from __future__ import annotations
 import logging
 import signal
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from headrace.flow.errors import Cancelled
+from headrace.flow.errors import UsageError
 from headrace.flow.middleware import Middleware
+from headrace.flow.scope import Job, Scope
 from headrace.flow.secrets import masked
-from headrace.flow.state import RunState, StepState, now
+from headrace.flow.session import Session
+from headrace.flow.state import RunState, StepState, lock, now
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from headrace.flow.nodes import Node
 
 T = TypeVar("T")
 
 _log = logging.getLogger("headrace")
-_current: ContextVar[Context] = ContextVar("headrace_context")
+current: ContextVar[Context] = ContextVar("headrace_context")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Context:
     """The run, as one step sees it. A function gets it by annotating a parameter with this type.
 
     >>> import headrace as hr
     >>> def add_tax(price: int, context: hr.Context) -> int:
+    ...     context.count("taxed")
     ...     return price + context.inputs["tax"]
     >>> hr.step(add_tax).run(100, inputs={"tax": 19})
     119
-    >>> add_tax(100, hr.Context(inputs={"tax": 7}))
-    107
+    >>> by_hand = hr.Context(inputs={"tax": 7})
+    >>> add_tax(100, by_hand), by_hand.state.counters
+    (107, {'taxed': 1})
     """
 
+    input: Any = None
+    """The value that the run was given."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
     """The run's named inputs. SQL refers to them as `$name`."""
+    config: Sequence[object] = ()
+    """The objects that functions ask for by type."""
+    results: MutableMapping[str, Any] = field(default_factory=dict)
+    """What earlier steps returned, by name. Inside `each`, those for this element too."""
     now: datetime = field(default_factory=now)
     """When the run began. This is `now()` in every expression."""
     run: RunState = field(default_factory=lambda: RunState("by hand"))
     state: StepState = field(default_factory=lambda: StepState("by hand"))
-    parts: Sequence[Callable[[Any], Any]] = ()
-    """For a step made of others: a function that runs each of its `parts`."""
     attempt: int = 1
     """Above 1 when this work is being tried again."""
     element: tuple[int, ...] = ()
     """The position in each collection that is being gone through, outermost first."""
     middleware: Sequence[Middleware] = ()
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    secrets: dict[str, str] = field(default_factory=dict)
     """Text that must not be shown, and what to show instead."""
-    _stop: threading.Event = field(default_factory=threading.Event, repr=False)
-    _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    # The rest is the interpreter's, and is set by the steps around this one.
+    scope: Scope = field(default_factory=Scope)
+    session: Session = field(default_factory=Session)
+    node: Node | None = None
+    branch: tuple[str, ...] = ()
+    """Tells apart the steps that were chosen at run time."""
+    chosen: list[None] = field(default_factory=list)
+    kept: dict[Hashable, Any] = field(default_factory=dict)
+    may_be_retried: bool = False
+    executor: Executor | None = None
+    pace: Callable[[Context], None] | None = None
+    background: list[Job] | None = None
 
     @staticmethod
     def current() -> Context:
         """The context of the step that is running in this thread, or else a fresh one."""
-        return _current.get(None) or Context()
+        return current.get(None) or Context()
 
     @contextmanager
     def made_current(self) -> Iterator[None]:
-        token = _current.set(self)
+        token = current.set(self)
         try:
             yield
         finally:
-            _current.reset(token)
+            current.reset(token)
+
+    def but(self, **changes: Any) -> Context:
+        """Like `dataclasses.replace`, and fast enough to do for each element."""
+        changed = object.__new__(Context)
+        object.__setattr__(changed, "__dict__", self.__dict__ | changes)
+        return changed
+
+    def of_step(self, state: StepState) -> Context:
+        return self.but(state=state, node=self.session.nodes.get(state))
+
+    @property
+    def parts(self) -> Sequence[Callable[[Any], Any]]:
+        """For a step made of others: a function that runs each of its `parts`."""
+        if self.node is None:
+            raise UsageError("a step with parts needs a run. Use context.call(step, value)")
+        return [partial(part.call, self) for part in self.node.parts]
+
+    def call(self, step: Any, value: Any = None) -> Any:
+        """Run a step that is chosen only now, as part of this run."""
+        from headrace.flow.interpreter import call_chosen
+        from headrace.flow.step import as_step
+
+        return call_chosen(as_step(step), value, self)
+
+    def get(self, kind: type[T]) -> T:
+        """The run's configuration of this type."""
+        found = [one for one in self.config if isinstance(one, kind)]
+        found = [one for one in found if type(one) is kind] or found
+        if len(found) != 1:
+            name = kind.__name__
+            many = f"config holds {len(found)} of {name}, and a function can ask for only one"
+            raise UsageError(many if found else f"no {name} was given. Pass config=[{name}(…)]")
+        return found[0]
 
     @property
     def occasion(self) -> str:
         """Names this piece of work, and is the same on each attempt at it."""
-        return "/".join([self.run.id, self.state.name, *map(str, self.element)])
-
-    def of_step(self, state: StepState) -> Context:
-        return replace(self, state=state)
+        return "/".join([self.run.id, self.state.name, *map(str, self.element), *self.branch])
 
     def mask(self, text: str) -> str:
         return masked(text, self.secrets)
 
+    @property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A logger that names the step, masks secrets, and puts `run` and `step` on a record."""
+        return _StepLog(self)
+
     def notice(self, message: str) -> None:
         """Tell the user something, once in a run however often the step starts over."""
         message = self.mask(message)
-        if message not in self.run.notices:
-            self.run.notices.append(message)
-            _log.info(message)
+        with self.session.lock:
+            if message not in self.run.notices:
+                self.run.notices.append(message)
+                _log.info(message)
+                for middleware in self.middleware:
+                    middleware.on_notice(self.run, message)
+
+    def count(self, name: str, by: float = 1) -> None:
+        """Add to one of this step's counters."""
+        with lock:
+            self.state.counters[name] = self.state.counters.get(name, 0) + by
+
+    def gauge(self, name: str, value: float) -> None:
+        """Set one of this step's gauges."""
+        self.state.gauges[name] = value
+
+    @contextmanager
+    def span(self, name: str) -> Iterator[None]:
+        """Time a block. The step keeps the number of its spans of each name, and their sum."""
+        start = time.perf_counter()
+        with ExitStack() as around:
             for middleware in self.middleware:
-                middleware.on_notice(self.run, message)
+                around.enter_context(middleware.around_span(self.run, self.state, name))
+            try:
+                yield
+            finally:
+                with lock:
+                    span = self.state.spans.setdefault(name, {"count": 0, "seconds": 0})
+                    span["count"] += 1
+                    span["seconds"] += time.perf_counter() - start
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Keep what `make` returns for the rest of the run, across this step's attempts."""
+        """Keep what `make` returns across this step's attempts."""
         slot = (self.occasion, key)
-        if slot not in self._kept:
-            self._kept[slot] = make()
-        kept: T = self._kept[slot]
+        if slot not in self.kept:
+            self.kept[slot] = make()
+        kept: T = self.kept[slot]
         return kept
 
     def cancel(self) -> None:
-        """Stop the run before its next step or batch."""
-        self._stop.set()
+        """Stop the run before its next step, element or batch."""
+        self.scope.root.cancel()
 
     def checkpoint(self) -> None:
-        """Raise `Cancelled` if the run has been told to stop."""
-        if self._stop.is_set():
-            raise Cancelled
+        """Wait while the run is paused, and raise `Cancelled` if this work is to stop."""
+        if self.scope.paused:
+            self.sleep(0)
+        self.scope.raise_if_cancelled()
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, and show as paused meanwhile. A cancel or a timeout ends the wait."""
+        with self.state.waiting():
+            self.scope.wait(seconds)
 
     @contextmanager
     def uninterrupted(self) -> Iterator[None]:
@@ -120,3 +212,23 @@ class Context:
         finally:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
+
+    def __repr__(self) -> str:
+        return f"<Context of step {self.state.name!r} in run {self.run.id}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("a Context cannot go to another process. Ask for configuration instead")
+
+
+class _StepLog(logging.LoggerAdapter[logging.Logger]):
+    def __init__(self, context: Context) -> None:
+        super().__init__(
+            _log.getChild("steps"), {"run": context.run.id, "step": context.state.name}
+        )
+        self._context = context
+
+    def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        if self.isEnabledFor(level):
+            text = self._context.mask(str(msg) % args if args else str(msg))
+            options["extra"] = {**(self.extra or {}), **options.get("extra", {})}
+            self.logger.log(level, "%s: %s", self._context.state.name, text, **options)

@@ -1,16 +1,27 @@
 """The errors that Headrace raises."""
 
+from collections.abc import Sequence
 from typing import Any
 
 _LONGEST_VALUE = 80
 
 
 class HeadraceError(Exception):
-    """A failure whose message is written for the user."""
+    """A failure whose message is written for the user. Every error of ours is one.
+
+    >>> issubclass(StepError, HeadraceError)
+    True
+    """
 
 
 class UsageError(HeadraceError, ValueError):
-    """A wrong option, name, type or workflow."""
+    """A wrong option, name, type or workflow.
+
+    >>> import headrace as hr
+    >>> hr.each(str, concurrency=0)
+    Traceback (most recent call last):
+    headrace.flow.errors.UsageError: concurrency must be a whole number of 1 or more, not 0
+    """
 
 
 class DataError(HeadraceError, ValueError):
@@ -38,18 +49,107 @@ class DataError(HeadraceError, ValueError):
 
 
 class StepError(HeadraceError):
-    """A run failed. `step` names the step at fault and `__cause__` is the original error."""
+    """A run failed. `step` names the step at fault and `__cause__` is the original error.
+
+    >>> import headrace as hr
+    >>> error = hr.each(int).attempt(["1", "x"]).error
+    >>> error.step, error.element, type(error.__cause__)
+    ('int', (1,), <class 'ValueError'>)
+    """
 
     def __init__(self, step: str, reason: str) -> None:
         super().__init__(step, reason)
         self.step, self.reason = step, reason
+        self.element: tuple[int, ...] = ()
+        """The position in each collection that was being gone through, outermost first."""
+        self.others: list[StepError] = []
+        """What else failed at the same time."""
+        self.committed: list[str] = []
+        """The targets that a fan-out had loaded by then."""
+
+    @property
+    def errors(self) -> list["StepError"]:
+        """This failure and the others."""
+        return [self, *self.others]
+
+    def copy(self) -> "StepError":
+        copied = StepError(self.step, self.reason).with_traceback(self.__traceback__)
+        vars(copied).update(vars(self), others=[other.copy() for other in self.others])
+        copied.__cause__ = self.__cause__
+        return copied
 
     def __str__(self) -> str:
-        return f"step {self.step!r} failed: {self.reason}"
+        lines = [f"step {error.step!r} failed: {error.reason}" for error in self.errors]
+        committed = f"\nCommitted all the same: {', '.join(self.committed)}"
+        return "\nAlso, ".join(lines) + (committed if self.committed else "")
+
+
+class CheckError(HeadraceError, ValueError):
+    """The checks of `ensure` that did not hold. `failures` has a line for each.
+
+    >>> import headrace as hr
+    >>> checked = hr.step(abs).ensure(output={"is even": lambda number: number % 2 == 0})
+    >>> checked.attempt(3).error.__cause__.failures
+    ["output 3 fails the check 'is even'"]
+    """
+
+    def __init__(self, failures: list[str]) -> None:
+        super().__init__(failures)
+        self.failures = failures
+
+    def __str__(self) -> str:
+        return "; ".join(self.failures)
 
 
 class Cancelled(BaseException):
-    """The run was told to stop. Like KeyboardInterrupt, it passes `except Exception`."""
+    """The run was told to stop. Like KeyboardInterrupt, it passes `except Exception`.
+
+    >>> import headrace as hr
+    >>> context = hr.Context()
+    >>> context.cancel()
+    >>> try:
+    ...     context.checkpoint()
+    ... except Cancelled:
+    ...     print("stopped")
+    stopped
+    """
+
+
+def blame(step: str, error: Exception) -> StepError:
+    """The error as a failure of this step, unless another step has been blamed for it."""
+    if isinstance(error, StepError):
+        return error
+    failure = StepError(step, explain(error))
+    failure.__cause__ = error
+    return failure
+
+
+def together(errors: Sequence[BaseException]) -> BaseException:
+    """One error to raise for work that ran side by side. A cancel gives way to a failure."""
+    for error in errors:
+        if not isinstance(error, StepError | Cancelled):
+            return error
+    failures = [one for error in errors if isinstance(error, StepError) for one in error.errors]
+    if not failures:
+        return errors[0]
+    first, *others = dict.fromkeys(failures)
+    for other in others:
+        other.others = []
+    first.others = others
+    return first
+
+
+def whole_number(name: str, value: object) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
+        raise UsageError(f"{name} must be a whole number of 1 or more, not {excerpt(value)}")
+    return value
+
+
+def amount(name: str, value: object, *, may_be_zero: bool = False) -> float:
+    if isinstance(value, int | float) and (0 < value < 1e9 or (may_be_zero and value == 0)):
+        return value
+    least = "of 0 or more" if may_be_zero else "above 0"
+    raise UsageError(f"{name} must be a finite number {least}, not {excerpt(value)}")
 
 
 def explain(error: BaseException) -> str:

@@ -1,133 +1,185 @@
-"""Runs a step: keeps each step's state, names the one that failed, and calls the middleware."""
+"""Runs a step from start to end, inside the middleware."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from functools import partial
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, TypedDict
 
+from headrace.flow import streams
 from headrace.flow.context import Context
-from headrace.flow.errors import StepError
+from headrace.flow.errors import StepError, UsageError, excerpt
 from headrace.flow.middleware import Middleware
-from headrace.flow.names import numbered
-from headrace.flow.state import Status, StepState
+from headrace.flow.names import UnknownNameError, numbered
+from headrace.flow.nodes import Node, reported
+from headrace.flow.state import RunState, Status, StepState
+from headrace.flow.streams import Deferred, Stream
+
+if TYPE_CHECKING:
+    from headrace.flow.base import Base
 
 recorders: list[Callable[[], Middleware]] = []
 """What `record=` turns on. The package root fills this in, since the store is in a higher layer."""
 
 
-class Runnable(Protocol):
-    """What the interpreter needs of a step."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def parts(self) -> Sequence[Runnable]: ...
-    @property
-    def steps(self) -> Sequence[Runnable]: ...
-    def apply(self, value: Any, context: Context) -> Any: ...
+class RunOptions(TypedDict, total=False):
+    inputs: Mapping[str, Any] | None
+    config: object
+    record: bool | str
+    middleware: Sequence[Middleware]
 
 
-class Deferred(ABC):
-    """A result whose work is done when a later step consumes it, as a `Table`'s is."""
+def new_context(step: Base, options: RunOptions) -> Context:
+    """The context of a run that has all it needs."""
+    for name in options.keys() - RunOptions.__annotations__.keys():
+        raise UnknownNameError("option", name, RunOptions.__annotations__, "a run")
+    record, config = options.get("record", False), options.get("config", ())
+    for middleware in options.get("middleware", ()):
+        if not isinstance(middleware, Middleware):
+            raise UsageError(f"{excerpt(middleware)} is no instance of Middleware")
+    context = Context(
+        inputs=dict(options.get("inputs") or {}),
+        config=tuple(config) if isinstance(config, list) or type(config) is tuple else (config,),
+        run=RunState(record if isinstance(record, str) else step.name),
+        middleware=[*(make() for make in recorders if record), *options.get("middleware", ())],
+    )
+    step.check_needs(context)
+    return context
 
-    @abstractmethod
-    def traced(self, state: StepState) -> Deferred:
-        """The same result, reporting its counts, its failures and its end to `state`."""
 
-    @abstractmethod
-    def finished(self, context: Context) -> Any:
-        """Do the work now, since no step is left to consume it."""
+def interpret(step: Base, value: Any, context: Context) -> Any:
+    return Run(step, value, context).result()
 
 
-def interpret(step: Runnable, value: Any, context: Context) -> Any:
-    return _Interpreter(context).run(step, value)
-
-
-class _Interpreter:
-    def __init__(self, context: Context) -> None:
+class Run:
+    def __init__(self, step: Base, value: Any, context: Context) -> None:
         ordered = sorted(context.middleware, key=lambda middleware: -middleware.priority)
-        self._context = replace(context, middleware=ordered)
-        self._run = context.run
-        self._open: dict[StepState, ExitStack] = {}
+        self.context = context.but(middleware=ordered, input=value)
+        self._value, self._run, self._session = value, context.run, context.session
+        self._session.keeps_results = any(inner.sees_context for inner in step.walk())
+        self._node = Node(step, iter(_new_states(step, context)), context, outermost=True)
 
-    def run(self, step: Runnable, value: Any) -> Any:
-        self._run.steps += [StepState(name) for name in numbered(s.name for s in step.steps)]
-        call = self._bind(step, iter(self._run.steps))
-        inputs = self._context.inputs
-        self._run.inputs = {name: self._context.mask(str(inputs[name])) for name in inputs}
-        self._run.start()
-        with ExitStack() as around:
-            for middleware in self._context.middleware:
-                around.enter_context(middleware.around_run(self._run))
-            try:
-                result = call(value)
+    def result(self, *, drained: bool = False) -> Any:
+        """An iterator comes back lazy, and the run then lasts as long as it does."""
+        with ExitStack() as running:
+            running.enter_context(self._running())
+            result = self._node.call(self.context, self._value)
+            if isinstance(result, Deferred):
+                with self._run.steps[-1].blamed():
+                    return result.finished(self.context)
+            if not streams.is_stream(result) or not self._session.streams:
+                return result
+            items = streams.synchronous(result, self.context)
+            if drained:
+                with self._run.steps[-1].blamed():
+                    return streams.like(result, iter(list(items)), self.context)
+            rest = self._rest(items, running.pop_all())
+            next(rest)  # only a generator that has begun cleans up when it is dropped
+            return streams.like(result, rest, self.context)
+
+    def stream(self) -> Stream:
+        last = self._node.parts if self._node.state is None else [self._node]
+        for node in reversed(last):
+            if not node.step.repeats or node.step.guards:
+                break
+            self._session.streamed.add(node)
+        with self._running():
+            result = self._node.call(self.context, self._value)
+            with self._run.steps[-1].blamed():
                 if isinstance(result, Deferred):
-                    with self._run.steps[-1].blamed():
-                        result = result.finished(self._context)
-            except BaseException as error:
-                self._end_badly(error)
-                around.close()
-                raise
-            self._end(Status.COMPLETED)
-            return result
+                    yield from result.streamed(self.context)
+                elif streams.is_stream(result) or type(result) in (list, tuple, set, frozenset):
+                    yield from streams.synchronous(result, self.context)
+                else:
+                    yield result
 
-    def _bind(self, step: Runnable, states: Iterator[StepState]) -> Callable[[Any], Any]:
-        """Pair each step with its state. One step object may stand in several places."""
-        state = next(states) if step.steps[0] is step else None
-        context = replace(self._context, parts=[self._bind(part, states) for part in step.parts])
-        if state is None:
-            return lambda value: step.apply(value, context)
-        return partial(self._call, step, context.of_step(state))
+    def _rest(self, items: Iterator[Any], running: ExitStack) -> Stream:
+        with running, self._run.steps[-1].blamed():
+            yield None
+            yield from items
 
-    def _call(self, step: Runnable, context: Context, value: Any) -> Any:
-        context.checkpoint()
-        state = context.state
-        state.start()
-        if state not in self._open:
-            around = self._open[state] = ExitStack()
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        context, run = self.context, self._run
+        run.inputs = {name: context.mask(str(value)) for name, value in context.inputs.items()}
+        run.start()
+        around = ExitStack()
+        try:
             for middleware in context.middleware:
-                around.enter_context(middleware.around_step(self._run, state))
-        with state.blamed(), context.made_current():
-            result = step.apply(value, context)
-        if isinstance(result, Deferred):
-            return result.traced(state)
-        state.finish(Status.COMPLETED)
-        self._leave_finished()
-        return result
-
-    def _leave_finished(self) -> None:
-        for state in list(self._open):
-            if state.status is not Status.RUNNING and (around := self._open.pop(state, None)):
-                around.close()
+                around.enter_context(middleware.around_run(run))
+            self._session.is_open = True
+            yield
+        except GeneratorExit:  # the caller has all the elements that it wants
+            self._end(Status.COMPLETED, close_streams=True)
+            raise
+        except BaseException as error:
+            self._end_badly(error)
+            raise
+        else:
+            self._end(Status.COMPLETED, close_streams=False)
+        finally:
+            around.close()
 
     def _end_badly(self, error: BaseException) -> None:
-        if not isinstance(error, Exception):
-            self._end(Status.CANCELLED)
-            return
+        mask = self.context.mask
         if isinstance(error, StepError):
-            error.reason = self._context.mask(error.reason)
-            error.args = (error.step, error.reason)
-            self._fail_step(error)
-        self._end(Status.FAILED, self._context.mask(str(error)))
+            for one in error.errors:
+                one.reason = mask(one.reason)
+                one.args = (one.step, one.reason)
+            self._session.record_failure(error, self.context)
+            after = False
+            for state in self._run.steps:
+                if after and state.is_active and not state.repeated:
+                    state.finish(Status.SKIPPED)
+                after = after or state.name == error.step
+        if isinstance(error, Exception):
+            self._end(Status.FAILED, mask(str(error)), close_streams=True)
+        else:
+            self._end(Status.CANCELLED, close_streams=True)
 
-    def _fail_step(self, error: StepError) -> None:
-        after = False
-        for state in self._run.steps:
-            if state.name == error.step:
-                state.finish(Status.FAILED, error.reason)
-                after = True
-            elif after and state.status is Status.RUNNING:
-                state.finish(Status.SKIPPED)
-
-    def _end(self, status: Status, error: str | None = None) -> None:
+    def _end(self, status: Status, error: str | None = None, *, close_streams: bool) -> None:
+        session = self._session
         for state in self._run.steps:
             if state.status is Status.PENDING:
                 state.finish(Status.SKIPPED)
-            elif state.status is Status.RUNNING:
+            elif state.is_active:
                 state.finish(status if status is Status.COMPLETED else Status.CANCELLED)
-        self._leave_finished()
+        self.context.results.clear()
+        # After a success the result may hold one. Those that it does not hold are closed already.
+        for stream in reversed(list(session.streams)) if close_streams else ():
+            with suppress(ValueError):  # it is running in a thread that a timeout left behind
+                stream.close()
+        session.is_open = False
+        session.resources.close()
+        session.report_finished()
         self._run.finish(status, error)
+
+
+def call_chosen(step: Base, value: Any, context: Context) -> Any:
+    """Steps of the same names share their states, so the history does not grow by element."""
+    step.check_needs(context)
+    with context.session.lock:
+        context.chosen.append(None)
+        turn = len(context.chosen)
+        key = (context.state, *(inner.name for inner in reported(step)))
+        states = context.session.once(key, lambda: _new_states(step, context))
+        node = Node(step, iter(states), context, outermost=True)
+        context.state.inner += [one for one in node.states if one not in context.state.inner]
+    return node.call(context.but(branch=(*context.branch, f"call {turn}")), value)
+
+
+def placed(step: Base, context: Context) -> Context:
+    """A context that can run the step's parts, also for a table that has left its run."""
+    if context.node and context.node.step is step:
+        return context
+    states = (StepState(inner.name) for inner in reported(step))
+    node = Node(step, states, context)
+    return context.but(node=node)
+
+
+def _new_states(step: Base, context: Context) -> list[StepState]:
+    known = context.run.steps
+    names = numbered([*(state.name for state in known), *(one.name for one in reported(step))])
+    states = [StepState(name) for name in names[len(known) :]]
+    known += states
+    return states

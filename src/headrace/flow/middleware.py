@@ -31,5 +31,11 @@ class Middleware:
     def around_step(self, run: RunState, step: StepState) -> AbstractContextManager[object]:
         return nullcontext()
 
+    def around_span(
+        self, run: RunState, step: StepState, name: str
+    ) -> AbstractContextManager[object]:
+        """Around each `context.span`, in the thread that opens it."""
+        return nullcontext()
+
     def on_notice(self, run: RunState, message: str) -> None:
         """Called when a step has something to tell the user, possibly from another thread."""

@@ -8,7 +8,7 @@ from typing import Any
 from headrace.flow.errors import HeadraceError
 from headrace.flow.middleware import Middleware
 from headrace.flow.state import RunState, StepState
-from headrace.runs.store import Store, open_store
+from headrace.runs.store import Store, measures, open_store
 
 _log = logging.getLogger("headrace")
 
@@ -51,6 +51,7 @@ def as_json(run: RunState) -> dict[str, Any]:
             "rows_in": s.rows_in,
             "rows_out": s.rows_out,
             "details": s.details,
+            **measures(s),
         }
         for s in run.steps
     ]

@@ -28,6 +28,7 @@ MIGRATIONS = [
             rows_in BIGINT,
             rows_out BIGINT,
             details TEXT NOT NULL,
+            measures TEXT NOT NULL,
             PRIMARY KEY (run_id, position)
         )""",
     ],

@@ -72,6 +72,7 @@ class Store:
                 step = run.steps[position]
                 values = {name: getattr(step, name) for name in ("name", "rows_in", "rows_out")}
                 values |= {"details": json.dumps(step.details, default=str), **_outcome(step)}
+                values["measures"] = json.dumps(measures(step), default=float)
                 self._put("steps", {"run_id": run.id, "position": position}, values)
 
     def newest(self, limit: int) -> list[RunState]:
@@ -104,10 +105,22 @@ class Store:
             return [
                 RunState(
                     **_restored(run),
-                    steps=[StepState(**_restored(step)) for step in execute(steps, [run["id"]])],
+                    steps=[_step(step) for step in execute(steps, [run["id"]])],
                 )
                 for run in execute(f"SELECT * FROM runs {clauses}", values).fetchall()
             ]
+
+
+def measures(step: StepState) -> dict[str, Any]:
+    """Copies, since the step's threads may be adding to them."""
+    kept = {name: getattr(step, name).copy() for name in ("counters", "gauges", "spans")}
+    return {"counts": step.counts._asdict(), **kept}
+
+
+def _step(row: sqlite3.Row) -> StepState:
+    values = _restored(row)
+    kept = values.pop("measures")
+    return StepState(tally=list(kept.pop("counts").values()), **kept, **values)
 
 
 def _outcome(state: RunState | StepState) -> dict[str, Any]:
@@ -124,7 +137,7 @@ def _storable(value: Any) -> Any:
 _RESTORE: dict[str, Any] = {
     "status": Status,
     **dict.fromkeys(["started_at", "finished_at"], datetime.fromisoformat),
-    **dict.fromkeys(["inputs", "notices", "details"], json.loads),
+    **dict.fromkeys(["inputs", "notices", "details", "measures"], json.loads),
 }
 
 

@@ -3,19 +3,21 @@
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 
 from headrace.flow.context import Context
-from headrace.flow.errors import DataError, HeadraceError, excerpt
+from headrace.flow.errors import HeadraceError
 from headrace.table.batch import Origin
 from headrace.table.evidence import Evidence
 from headrace.table.foreign import adopted_schema, numbered_batches
 from headrace.table.inference import Block, Untyped
-from headrace.table.objects import cells_of, columns_of, members_of
+from headrace.table.objects import cells_of, columns_of
 from headrace.table.plan import Scan, Table
+from headrace.table.rows.results import column_name, named_values, usable
+from headrace.table.rows.typed import Instances
 from headrace.table.spool import Spool, Spooled
 
 BATCH_ROWS = 16_384
@@ -33,11 +35,14 @@ def in_memory(data: Any) -> Table:
             return table
         with table.open(Context(), final=True) as scan:
             return Spooled.of(scan)
-    if isinstance(data, Iterator):
-        if getattr(data, "gi_frame", True) is None:
-            raise HeadraceError("this generator has been read to its end already. Pass a new one")
-        return _Rows(Spool(_chunks(data)))
-    return _Rows(_Reread(data))
+    if getattr(data, "gi_frame", True) is None:
+        raise HeadraceError("this generator has been read to its end already. Pass a new one")
+    rest = iter(data)
+    head = list(islice(rest, 1))
+    rows = chain(head, rest) if rest is data else data
+    if head and (kind := usable(type(head[0]))):
+        return Instances.of(rows, kind)
+    return _Rows(Spool(_chunks(rows)) if rest is data else _Reread(data))
 
 
 @dataclass(frozen=True)
@@ -81,17 +86,10 @@ def _chunks(rows: Iterator[Any]) -> Iterator[_Chunk]:
 
 
 def _members(row: Any, number: int) -> dict[str, Any]:
-    members = row if type(row) is dict else members_of(row)
-    if members is None:
-        reason = f"{excerpt(row)} has no named fields. Use a dict, a dataclass or a named tuple"
-        raise DataError(reason, f"row {number}")
-    return dict(members)
+    return dict(row if type(row) is dict else named_values(row, Origin("row", number), 0))
 
 
 def _split(chunk: _Chunk, known: Mapping[str, Evidence]) -> Block:
     columns, rows, origin = chunk
-    for name in columns:
-        if not isinstance(name, str):
-            raise HeadraceError(f"a column's name must be text, and {excerpt(name)} is not")
-    cells = {name: cells_of(values, name, origin) for name, values in columns.items()}
+    cells = {column_name(name): cells_of(values, name, origin) for name, values in columns.items()}
     return Block(cells, rows, origin)

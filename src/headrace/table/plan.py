@@ -7,15 +7,18 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, overload
 
 import pyarrow as pa
 
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError, excerpt
-from headrace.flow.interpreter import Deferred
 from headrace.flow.state import StepState
+from headrace.flow.streams import Deferred, Stream
 from headrace.table.batch import Batch, Origin
+
+if TYPE_CHECKING:
+    from headrace.flow.elements import PerElement
 
 T = TypeVar("T")
 Batches = Generator[Batch, None, None]
@@ -58,6 +61,8 @@ class Scan:
     """What the source keeps locked while it is open, so that a sink need not wait for it."""
     interrupt: Callable[[], object] = _nothing
     """Wakes a read that is waiting for a server. Called from another thread."""
+    row_type: type | None = None
+    """The class that the rows are known to fit."""
 
     def batches(self, partitions: Sequence[Any] | None = None) -> Batches:
         for partition in self.partitions if partitions is None else partitions:
@@ -65,7 +70,9 @@ class Scan:
 
     def through(self, change: Callable[[Batch], Batch], schema: pa.Schema) -> Scan:
         """The scan with `change` applied to each batch."""
-        return replace(self, schema=schema, read=partial(_changed, change, self.read), relay=None)
+        read, kind = partial(_changed, change, self.read), self.row_type
+        same = schema is self.schema
+        return replace(self, schema=schema, read=read, relay=None, row_type=kind if same else None)
 
 
 def _changed(
@@ -98,14 +105,62 @@ class Table(Deferred):
 
         return Traced(self, state)
 
+    def ends(self, state: StepState) -> bool:
+        return False
+
+    def per_element(self, step: PerElement[Any, Any], context: Context) -> Table:
+        from headrace.table.rows.mapping import Mapped
+
+        return Mapped.of(self, step)
+
+    def on_demand(self) -> tuple[Table, Callable[[], Table]]:
+        from headrace.table.spool import OnDemand
+
+        copy = OnDemand(self)
+        return copy, copy.latest
+
     def finished(self, context: Context) -> Table:
         from headrace.table.spool import Spooled
 
         def spool(final: bool) -> Table:
             with self.open(context, final=final) as scan:
-                return Spooled.of(scan)
+                return Spooled.of(scan, self.made_by)
 
         return guessing_first(spool)
+
+    @property
+    def makes_objects(self) -> bool:
+        """Whether its rows begin as Python objects, which `streamed` can hand on as they are."""
+        return False
+
+    def streamed(self, context: Context) -> Stream:
+        return self._rows(None, context)
+
+    @overload
+    def rows(self, kind: type[T]) -> Generator[T, None, None]: ...
+    @overload
+    def rows(self) -> Generator[Any, None, None]: ...
+    def rows(self, kind: type | None = None) -> Stream:
+        """Each row as `kind`. Without one, as the class that it was read or made as, or a dict.
+
+        >>> import headrace as hr
+        >>> from typing import NamedTuple
+        >>> class Place(NamedTuple):
+        ...     zip: str
+        >>> list(hr.read([{"zip": 10115}]).run().rows(Place))
+        [Place(zip='10115')]
+        """
+        return self._rows(kind, Context.current())
+
+    def _rows(self, kind: type | None, context: Context) -> Stream:
+        from headrace.table.rows.layout import read_rows, row_layout
+        from headrace.table.rows.values import Seen
+
+        with self.open(context, final=True) as scan, closing(scan.batches()) as batches:
+            if kind := kind or scan.row_type:
+                row_layout(kind).check(scan.schema.names)
+            for batch in batches:
+                yield from read_rows(batch, kind, Seen())
 
     @property
     def schema(self) -> pa.Schema:

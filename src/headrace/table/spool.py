@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import pickle
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from headrace.flow.context import Context
+from headrace.flow.state import StepState
 from headrace.table.batch import Batch
 from headrace.table.plan import Batches, Scan, Table
 from headrace.table.threads import prefetched
@@ -50,15 +52,24 @@ class Spooled(Table):
 
     final_schema: pa.Schema
     spool: Spool
+    row_type: type | None = None
+    last_step: StepState | None = None
 
     @staticmethod
-    def of(scan: Scan) -> Spooled:
+    def of(scan: Scan, last_step: StepState | None = None) -> Spooled:
         with closing(prefetched(scan.batches(), scan.interrupt)) as batches:
-            return Spooled(scan.schema, Spool(map(packed, batches)))
+            return Spooled(scan.schema, Spool(map(packed, batches)), scan.row_type, last_step)
+
+    @property
+    def made_by(self) -> StepState | None:
+        return self.last_step
+
+    def finished(self, context: Context) -> Table:
+        return self
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        yield Scan(self.final_schema, self._read)
+        yield Scan(self.final_schema, self._read, row_type=self.row_type)
 
     def _read(self, partition: None) -> Batches:
         for values in self.spool:
@@ -66,6 +77,31 @@ class Spooled(Table):
 
     def __repr__(self) -> str:
         return f"<Table of {', '.join(self.final_schema.names)}>"
+
+
+class OnDemand(Table):
+    """A table that is spooled when it is first opened, so that its work is never done twice."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._lock = table, threading.Lock()
+
+    def latest(self) -> Table:
+        return self._table
+
+    @property
+    def made_by(self) -> StepState | None:
+        return self._table.made_by
+
+    def finished(self, context: Context) -> Table:
+        with self._lock:
+            self._table = self._table.finished(context)
+            return self._table
+
+    def open(self, context: Context, *, final: bool) -> AbstractContextManager[Scan]:
+        return self.finished(context).open(context, final=final)
+
+    def __repr__(self) -> str:
+        return "<Table>"
 
 
 def packed(batch: Batch) -> tuple[Any, ...]:

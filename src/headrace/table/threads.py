@@ -9,6 +9,8 @@ from contextlib import closing, suppress
 from queue import Empty, Queue
 from typing import Any, TypeVar
 
+from headrace.flow.scope import inherited
+
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -37,7 +39,7 @@ def prefetched(
         except BaseException as error:
             queue.put((False, error))
 
-    thread = threading.Thread(target=produce, name="headrace-prefetch", daemon=True)
+    thread = threading.Thread(None, inherited().run, "headrace-prefetch", [produce], daemon=True)
     thread.start()
     try:
         while (next_up := queue.get())[0]:

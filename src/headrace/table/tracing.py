@@ -1,14 +1,16 @@
 """Ties a table to the step that made it: that step starts and ends with its stream."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from headrace.flow.context import Context
-from headrace.flow.state import Status, StepState
+from headrace.flow.errors import StepError
+from headrace.flow.state import StepState
+from headrace.flow.streams import Stream
 from headrace.table.batch import Batch
-from headrace.table.plan import Batches, RawRows, Scan, Table
+from headrace.table.plan import Batches, RawRows, Scan, Table, WrongGuess
 
 Rows = TypeVar("Rows", Batch, RawRows)
 
@@ -22,17 +24,41 @@ class Traced(Table):
     def made_by(self) -> StepState:
         return self.state
 
+    def ends(self, state: StepState) -> bool:
+        return state is self.state
+
+    def _begin(self, context: Context) -> Context:
+        if not self.state.repeated:
+            self.state.start()
+            self.state.rows_in = self.state.rows_out = 0
+        return context.of_step(self.state)
+
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        self.state.start()
-        self.state.rows_in = self.state.rows_out = 0
+        context = self._begin(context)
         with ExitStack() as stack:
             with self.state.blamed():
-                scan = stack.enter_context(
-                    self.table.open(context.of_step(self.state), final=final)
-                )
+                scan = stack.enter_context(self.table.open(context, final=final))
             meter = _Meter(scan, self.state, self.table.made_by, context)
-            yield replace(scan, read=meter.read, relay=scan.relay and meter.relay)
+            if self.table.made_by is None:
+                stack.enter_context(context.scope.watching(meter.wake_if_cancelled))
+            try:
+                yield replace(scan, read=meter.read, relay=scan.relay and meter.relay)
+            except WrongGuess:
+                self.state.add_rows(-meter.rows)
+                raise
+
+    def streamed(self, context: Context) -> Stream:
+        if not self.table.makes_objects:
+            yield from super().streamed(context)
+            return
+        state, before = self.state, self.table.made_by
+        with state.blamed(), closing(self.table.streamed(self._begin(context))) as rows:
+            for row in rows:
+                state.add_rows(1)
+                yield row
+        state.rows_in = (before or state).rows_out
+        state.end_stream()
 
 
 class _Meter:
@@ -41,6 +67,12 @@ class _Meter:
     ) -> None:
         self._scan, self._state, self._before, self._context = scan, state, before, context
         self._unread = len(scan.partitions)
+        self.rows = 0
+
+    def wake_if_cancelled(self) -> None:
+        if self._context.scope.cancelled and self._unread:
+            with suppress(Exception):  # the read has just ended by itself
+                self._scan.interrupt()
 
     def read(self, partition: Any) -> Batches:
         return self._counted(self._scan.read(partition))
@@ -51,15 +83,21 @@ class _Meter:
 
     def _counted(self, stream: Generator[Rows, None, None]) -> Generator[Rows, None, None]:
         state = self._state
-        with state.blamed(), closing(stream):
-            for rows in stream:
-                self._context.checkpoint()
-                state.progress = rows.origin.progress
-                count = len(rows) if isinstance(rows, Batch) else rows.rows
-                state.rows_out = (state.rows_out or 0) + count
-                state.rows_in = (self._before or state).rows_out
-                yield rows
+        try:
+            with state.blamed(), closing(stream):
+                for rows in stream:
+                    self._context.checkpoint()
+                    state.progress = rows.origin.progress
+                    count = len(rows) if isinstance(rows, Batch) else rows.rows
+                    self.rows += count
+                    state.add_rows(count)
+                    state.rows_in = (self._before or state).rows_out
+                    yield rows
+        except StepError:
+            if self._before is None:  # what a woken read raises is no failure
+                self._context.scope.raise_if_cancelled()
+            raise
         state.rows_in = (self._before or state).rows_out
         self._unread -= 1
         if not self._unread:
-            state.finish(Status.COMPLETED)
+            state.end_stream()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,9 @@ from headrace.table.types import Type
 
 if TYPE_CHECKING:
     from headrace.table.expressions import Expression
+    from headrace.table.rows.derived import Derived
+
+Formula = Sql | Callable[..., Any]
 
 
 class Transform(Step[Table, Table]):
@@ -48,8 +51,9 @@ class _Transformed(Table):
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        with self.source.open(context, final=final) as scan:
-            yield self.step.change(scan, replace(context, inputs=self.inputs))
+        # Starting over would call a user's function twice for a row.
+        with self.source.open(context, final=final or bool(self.step.calls)) as scan:
+            yield self.step.change(scan, context.but(inputs=self.inputs))
 
 
 def where(condition: Sql, /, **values: object) -> Step[Table, Table]:
@@ -63,12 +67,14 @@ def where(condition: Sql, /, **values: object) -> Step[Table, Table]:
     return _Where(condition, values)
 
 
-def derive(columns: Mapping[str, Sql] | None = None, /, **more: Sql) -> Step[Table, Table]:
-    """Add or replace columns with SQL expressions. Each sees the ones before it.
+def derive(columns: Mapping[str, Formula] | None = None, /, **more: Formula) -> Step[Table, Table]:
+    """Add or replace columns. Each sees the ones before it.
+
+    A formula is a SQL expression, or a function that takes columns by its parameters' names.
 
     >>> import headrace as hr
     >>> rows = hr.read([{"email": " Ann@Example.com"}])
-    >>> clean = hr.derive(email="lower(trim(email))", domain="split_part(email, '@', 2)")
+    >>> clean = hr.derive(email="lower(trim(email))", domain=lambda email: email.split("@")[1])
     >>> (rows >> clean).run().to_pylist()
     [{'email': 'ann@example.com', 'domain': 'example.com'}]
     """
@@ -135,14 +141,19 @@ class _Where(Transform):
 
 
 class _Derive(Transform):
-    def __init__(self, columns: Mapping[str, str]) -> None:
-        self.columns = {name: _expression(sql) for name, sql in columns.items()}
-        self.needs = {name for found in self.columns.values() for name in found.parameters}
+    def __init__(self, columns: Mapping[str, Formula]) -> None:
+        self.columns = list(columns)
+        self.functions = {name: _derived(name, f) for name, f in columns.items() if callable(f)}
+        self.expressions = {n: _expression(sql) for n, sql in columns.items() if not callable(sql)}
+        self.needs = {name for found in self.expressions.values() for name in found.parameters}
+        self.calls = [derived.call for derived in self.functions.values()]
 
     def change(self, scan: Scan, context: Context) -> Scan:
-        for name, expression in self.columns.items():
-            column = find(name, scan.schema.names) or name
-            if (same := expression.only_column(scan.schema)) is not None:
+        for name in self.columns:
+            column, expression = find(name, scan.schema.names) or name, self.expressions.get(name)
+            if expression is None:
+                scan = self.functions[name].change(scan, context)
+            elif (same := expression.only_column(scan.schema)) is not None:
                 scan = _projected(scan, {**_unchanged(scan), column: same})
             else:
                 bound = expression.bind(scan.schema, expression.values(context.inputs), context.now)
@@ -225,6 +236,12 @@ def _expression(sql: str) -> Expression:
     from headrace.table.expressions import Expression  # DuckDB takes 0.1 s to load
 
     return Expression(sql)
+
+
+def _derived(name: str, function: Callable[..., Any]) -> Derived:
+    from headrace.table.rows.derived import Derived
+
+    return Derived(name, function)
 
 
 def _column_list(step: str, columns: Sequence[str]) -> Sequence[str]:

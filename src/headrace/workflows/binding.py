@@ -10,12 +10,25 @@ from headrace.connectors.location import Location
 from headrace.connectors.options import as_declared
 from headrace.flow.hints import PLACE, SQL
 from headrace.flow.names import UnknownNameError, listed
-from headrace.flow.step import Step
+from headrace.flow.step import Step, as_step
+from headrace.table.transforms import Formula
+from headrace.workflows.calls import called
 from headrace.workflows.document import Node
 from headrace.workflows.inputs import Inputs
-from headrace.workflows.registry import STEPS, StepMaker
+from headrace.workflows.registry import PER_ELEMENT, STEPS, StepMaker
 
-_SETTINGS = ["name"]
+_SETTINGS = ["name", "timeout", "retry"]
+_PER_ELEMENT_OPTIONS = {
+    "concurrency": int,
+    "ordered": bool,
+    "rate": float,
+    "ahead": int,
+    "executor": str,
+}
+_RETRY_OPTIONS = {
+    "attempts": int,
+    **dict.fromkeys(["delay", "backoff", "max_delay", "jitter"], float),
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +45,45 @@ class Binder:
             if len(codes) != 1:
                 found = f"this one has {listed(codes)}" if codes else "this one has none"
                 raise entry.error(f"an entry is one step, with its options inside it; {found}")
-            step = self._made(STEPS[codes[0]], entries[codes[0]])
-            return step.named(entries["name"].text("name")) if "name" in entries else step
+            maker = STEPS[codes[0]]
+            make = self._per_element if maker in PER_ELEMENT else self._made
+            return self._with_settings(make(maker, entries[codes[0]]), entries)
+
+    def _with_settings(self, step: Step[Any, Any], entries: Mapping[str, Node]) -> Step[Any, Any]:
+        if "name" in entries:
+            step = step.named(entries["name"].text("name"))
+        if timeout := entries.get("timeout"):
+            with timeout.blamed():
+                step = step.timeout(
+                    **self._options({"seconds": timeout}, {"seconds": float}, "timeout")
+                )
+        if retry := entries.get("retry"):
+            given = retry.value if isinstance(retry.value, dict) else {"attempts": retry}
+            with retry.blamed():
+                step = step.retry(**self._options(given, _RETRY_OPTIONS, "retry"))
+        return step
+
+    def _options(
+        self, nodes: Mapping[str, Node], hints: Mapping[str, Any], owner: str
+    ) -> dict[str, Any]:
+        options = {}
+        for name, node in nodes.items():
+            with node.blamed():
+                if name not in hints:
+                    raise UnknownNameError("option", name, hints, owner)
+                options[name] = as_declared(name, self.inputs.expanded(node), hints[name])
+        return options
+
+    def _per_element(self, maker: StepMaker, node: Node) -> Step[Any, Any]:
+        code = maker.__name__
+        nodes = dict(node.mapping(f'the value of {code}, such as {{call: "module:function"}},'))
+        sized = {"size": int} if code == "each_slice" else {}
+        call = nodes.pop("call", None)
+        options = self._options(nodes, {"call": str} | _PER_ELEMENT_OPTIONS | sized, code)
+        if call is None or not sized.keys() <= options.keys():
+            raise node.error(f"{code} needs the option {'call' if call is None else 'size'!r}")
+        leading = [options.pop(name) for name in sized]
+        return as_step(maker(*leading, called(call, self.folder), **options))
 
     def _made(self, maker: StepMaker, node: Node) -> Step[Any, Any]:
         parameters = list(inspect.signature(maker).parameters.values())
@@ -61,8 +111,8 @@ class Binder:
                 )
         leading = options.pop(first.name)
         if first.kind is first.VAR_POSITIONAL:
-            return maker(*as_declared(first.name, leading, tuple[str, ...]), **options)
-        return maker(leading, **options)
+            return as_step(maker(*as_declared(first.name, leading, tuple[str, ...]), **options))
+        return as_step(maker(leading, **options))
 
     def _value(self, name: str, node: Node, hint: Any) -> Any:
         parts = list(_parts(hint))
@@ -75,7 +125,12 @@ class Binder:
             return self.inputs.value_of(node)
         if isinstance(node.value, list):
             return [self._value(name, item, hint) for item in node.value]
+        if isinstance(node.value, dict) and hint == Formula:
+            if list(node.value) != ["call"]:
+                raise node.error('a column is SQL, or {call: "module:function"}')
+            return called(node.value["call"], self.folder)
         if isinstance(node.value, dict):
+            hint = Formula if Formula in parts else hint
             return {key: self._value(name, item, hint) for key, item in node.value.items()}
         return self.inputs.expanded(node, is_sql=SQL in parts)
 

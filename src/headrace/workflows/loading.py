@@ -44,8 +44,10 @@ def load_workflow(path: Path, given: Mapping[str, str] | None = None) -> Workflo
 
 def _check_order(steps: Sequence[Step[Any, Any]]) -> None:
     """Refuse a last step that cannot take what the one before it gives."""
-    gives_table = len(steps) > 1 and steps[-2].gives is Table
-    if steps[-1].takes is Table and not gives_table:
+    # A step on each row gives a table if it gets one.
+    before = [step for step in steps[:-1] if not step.repeats]
+    gives_table = bool(before) and before[-1].gives is Table
+    if (steps[-1].takes is Table or steps[-1].repeats) and not gives_table:
         raise UsageError(f"{steps[-1].name} needs a table. Put read before it")
     if steps[-1].takes is NoneType and gives_table:
         raise UsageError(f"{steps[-1].name} would drop the table before it. Put write between them")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.flow.context import Context
-from headrace.flow.interpreter import interpret
+from headrace.flow.interpreter import Run
 from headrace.flow.middleware import Middleware
 from headrace.flow.state import RunState
 from headrace.flow.step import Step
@@ -23,11 +23,11 @@ class Workflow:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def run(self, middleware: Sequence[Middleware] = ()) -> Any:
-        self.step.check_inputs(self.inputs)
         context = Context(
             inputs=self.inputs,
             run=RunState(self.name),
             middleware=middleware,
             secrets=dict(self.secrets),
         )
-        return interpret(self.step, None, context)
+        self.step.check_needs(context)
+        return Run(self.step, None, context).result(drained=True)

@@ -1,0 +1,277 @@
+"""`each` and its kin on a table."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
+from sys import maxsize
+from types import NoneType
+from typing import Any, NamedTuple, get_args, get_origin
+
+import numpy as np
+import pyarrow as pa
+
+from headrace.flow.context import Context
+from headrace.flow.elements import Elements, PerElement, slices
+from headrace.flow.errors import DataError, UsageError
+from headrace.flow.interpreter import placed
+from headrace.flow.state import StepState
+from headrace.flow.streams import Stream
+from headrace.table import types
+from headrace.table.arrays import from_numpy
+from headrace.table.batch import Batch, Origin
+from headrace.table.plan import Batches, Scan, Table
+from headrace.table.rows import frames
+from headrace.table.rows.collector import collecting_rarely
+from headrace.table.rows.hints import unwrapped
+from headrace.table.rows.layout import read_rows, row_layout
+from headrace.table.rows.records import is_record
+from headrace.table.rows.results import Results, known_columns, pieces_of, scan_of
+from headrace.table.rows.values import Seen
+
+_MOST_ROWS = 8_192
+
+
+class _Given(NamedTuple):
+    """A batch whose elements are with the function."""
+
+    batch: Batch
+    seen: Seen
+    first: int
+    elements: int
+
+
+@dataclass(frozen=True)
+class Mapped(Table):
+    source: Table
+    step: PerElement[Any, Any]
+    takes: Any
+    """A class of rows or of frames. None stands for dicts."""
+    gives: type | None
+
+    @staticmethod
+    def of(source: Table, step: PerElement[Any, Any]) -> Mapped:
+        takes, gives = (unwrapped(hint)[0] for hint in (step.parts[0].takes, step.parts[0].gives))
+        if step.kind == "each_slice":
+            takes, gives = _element_of(takes), _element_of(gives)
+        if step.kind == "each" and step.parts[0].gives is NoneType:
+            raise UsageError(f"{step.name} returns None, and each needs a row. Return the row")
+        if isinstance(takes, str):
+            raise UsageError(
+                f"cannot resolve the annotation {takes!r}. Define or import it at the top of its "
+                "module, and outside `if TYPE_CHECKING`"
+            )
+        if not (is_record(takes) or frames.is_frame(takes)):
+            origin = get_origin(takes) or takes
+            if takes is not Any and not (isinstance(origin, type) and issubclass(dict, origin)):
+                row_layout(takes)
+            takes = None
+        gives = gives if is_record(gives) and step.kind != "filter_each" else None
+        for kind in filter(is_record, (takes, gives)):
+            row_layout(kind)
+        return Mapped(source, step, takes, gives)
+
+    @property
+    def made_by(self) -> StepState | None:
+        return self.source.made_by
+
+    @contextmanager
+    def _running(self, context: Context) -> Iterator[tuple[Scan, Elements]]:
+        context = placed(self.step, context)
+        with self.source.open(context, final=True) as scan, self.step.running(context) as elements:
+            if is_record(self.takes):
+                row_layout(self.takes).check(scan.schema.names)
+            yield scan, elements
+
+    @contextmanager
+    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        with self._running(context) as (scan, elements):
+            read = partial(self._read, scan, elements)
+            if self.step.kind == "filter_each":
+                yield replace(scan, read=read, relay=None)
+            else:
+                known = known_columns(self.gives) if self.gives else None
+                yield scan_of(scan, read, known, self.gives)
+
+    @property
+    def makes_objects(self) -> bool:
+        return self.step.kind in ("each", "collect_each") and not frames.is_frame(self.takes)
+
+    def streamed(self, context: Context) -> Stream:
+        if not self.makes_objects:
+            yield from super().streamed(context)
+            return
+        with self._running(context) as (scan, elements):
+            for partition in scan.partitions:
+                with _Pass(self, scan, partition, elements).open() as run:
+                    for given, first in run.batch_by_batch():
+                        for result in chain([first], islice(run.results, given.elements - 1)):
+                            if result is None and self.step.kind == "collect_each":
+                                elements.context.count("dropped")
+                            else:
+                                yield result
+
+    def _read(self, scan: Scan, elements: Elements, partition: Any) -> Generator[Any, None, None]:
+        with _Pass(self, scan, partition, elements).open() as run:
+            if self.step.kind == "filter_each":
+                yield from run.filtered()
+            elif frames.is_frame(self.takes):
+                yield from run.from_frames()
+            else:
+                yield from run.from_slices() if self.step.kind == "each_slice" else run.from_rows()
+
+
+def _element_of(hint: Any) -> Any:
+    origin = get_origin(hint) or hint
+    if isinstance(origin, type) and origin is not object and issubclass(list, origin):
+        return unwrapped(next(iter(get_args(hint)), Any))[0]
+    return hint
+
+
+class _Pass:
+    """One way through one partition. The function's workers run on across the batches' ends."""
+
+    results: Stream
+
+    def __init__(self, plan: Mapped, scan: Scan, partition: Any, elements: Elements) -> None:
+        self._plan, self._step, self._scan, self._partition = plan, plan.step, scan, partition
+        branch = (*elements.context.branch, f"part {list(scan.partitions).index(partition)}")
+        self._context = elements.context.but(branch=branch)
+        self._elements = Elements(plan.step, self._context)
+        self._given: deque[_Given] = deque()
+        self._is_whole = frames.is_frame(plan.takes)
+
+    @contextmanager
+    def open(self) -> Iterator[_Pass]:
+        batches = self._scan.read(self._partition)
+        is_sliced = self._step.kind == "each_slice"
+        sized = _resized(batches, self._step.size) if self._is_whole and is_sliced else batches
+        items: Iterator[Any] = chain.from_iterable(self._elements_of(sized))
+        if is_sliced and not self._is_whole:
+            items = slices(items, self._step.size)
+        weight = maxsize if self._is_whole else self._step.size
+        self.results = self._elements.results(items, self._place, in_order=True, weight=weight)
+        try:
+            with collecting_rarely():
+                yield self
+        finally:
+            for stream in (self.results, batches):
+                with suppress(ValueError):  # it is running in a thread that a timeout left behind
+                    stream.close()
+
+    def _elements_of(self, batches: Iterator[Batch]) -> Iterator[Sequence[Any]]:
+        first, takes = 0, self._plan.takes
+        for batch in filter(len, batches):
+            seen = Seen()
+            some = (
+                [frames.as_asked(batch.data, takes)]
+                if self._is_whole
+                else read_rows(batch, takes, seen)
+            )
+            self._given.append(_Given(batch, seen, first, len(some)))
+            first += len(some)
+            yield some
+
+    def _place(self, index: int) -> str:
+        is_many = self._is_whole or self._step.kind == "each_slice"
+        index *= 1 if self._is_whole else self._step.size
+        given = next(one for one in self._given.copy() if index < one.first + one.elements)
+        return "the rows from " * is_many + given.batch.origin.place(index - given.first)
+
+    def _next(self, count: int) -> list[Any]:
+        with self._context.made_current():
+            return self._elements.gathered(self.results, count)
+
+    def batch_by_batch(self) -> Iterator[tuple[_Given, Any]]:
+        """Each batch with its first result. The caller takes its other results."""
+        while first := self._next(1):
+            yield self._given[0], first[0]
+            self._given.popleft()
+
+    def _whole_batches(self) -> Iterator[tuple[_Given, list[Any]]]:
+        for given, first in self.batch_by_batch():
+            yield given, [first, *self._next(given.elements - 1)]
+
+    def _kept(self, batch: Batch, mask: pa.Array) -> Batch:
+        self._context.count("dropped", len(batch) - mask.true_count)
+        return batch.filter(mask)
+
+    def filtered(self) -> Batches:
+        for (batch, *_), verdicts in self._whole_batches():
+            if not self._is_whole:
+                mask = from_numpy(np.fromiter(map(bool, verdicts), bool, len(batch)))
+            else:
+                mask = frames.series_piece(verdicts[0], len(batch)).values
+                if types.Type(mask.type).family not in ("boolean", "null"):
+                    raise UsageError(f"a test of a batch must give booleans, not {mask.type}")
+            yield self._kept(batch, mask.cast(pa.bool_()))
+
+    def from_rows(self) -> Results:
+        for (batch, seen, *_), rows in self._whole_batches():
+            if NoneType in set(map(type, rows)):
+                kept = [row is not None for row in rows]
+                if self._step.kind == "each":
+                    reason = "the result is None, and not a row. collect_each would drop it"
+                    raise DataError(reason, batch.origin.place(kept.index(False)))
+                mask = from_numpy(np.array(kept))
+                batch, seen = self._kept(batch, mask), seen.filtered(kept, mask)
+                rows = [row for row in rows if row is not None]
+            yield pieces_of(rows, self._plan.gives, batch.origin, seen), batch.origin
+
+    def from_slices(self) -> Results:
+        """A slice's result is a row, a list of rows, or None."""
+        rows: list[Any] = []
+        done, written = 0, 0
+        while True:
+            some = self._next(1)
+            done += self._step.size
+            while self._given and self._given[0].first + self._given[0].elements <= done:
+                self._given.popleft()
+            for result in some:
+                rows += result if type(result) is list else [] if result is None else [result]
+            if len(rows) >= _MOST_ROWS or not some:
+                origin = self._origin(written)
+                yield pieces_of(rows, self._plan.gives, origin, Seen()), origin
+                rows, written = [], written + len(rows)
+            if not some:
+                return
+
+    def from_frames(self) -> Results:
+        written = 0
+        for (batch, *_), (frame,) in self._whole_batches():
+            if frame is None and self._step.kind != "each":
+                self._context.count("dropped", len(batch))
+                continue
+            origin = self._origin(written)
+            if isinstance(frame, Mapping) or is_record(type(frame)):
+                pieces = pieces_of([frame], self._plan.gives, origin, Seen())
+            else:
+                pieces = frames.frame_pieces(frame, batch)
+            yield pieces, origin
+            written += max((len(piece.values) for piece in pieces.values()), default=0)
+
+    def _origin(self, written: int) -> Origin:
+        """Such rows stand for no one row of the source."""
+        return Origin(f"the result of {self._context.state.name}, row", written + 1)
+
+
+def _resized(batches: Batches, size: int) -> Iterator[Batch]:
+    """Batches of exactly `size` rows, but for the last. Each knows where its first row is from."""
+    held: list[pa.RecordBatch] = []
+    origin = Origin("row", 1)
+    for batch in batches:
+        start = 0
+        while start < len(batch):
+            if not held:
+                origin = Origin(batch.origin.label, batch.origin.position(start))
+            held.append(batch.data.slice(start, size - sum(map(len, held))))
+            start += len(held[-1])
+            if sum(map(len, held)) == size:
+                yield Batch(pa.concat_batches(held), origin)
+                held = []
+    if held:
+        yield Batch(pa.concat_batches(held), origin)
