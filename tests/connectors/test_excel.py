@@ -62,8 +62,9 @@ def test_a_number_cell_has_no_thousands_mark():
 
 def test_which_sheet_is_read():
     assert read(save(hidden=["empty", "old"], empty=[], old=[["x"]], data=TABLE)).rows == ROWS
+    assert "'data' is read" in read(save(notes=[["x"]], data=TABLE)).said
     with pytest.raises(hr.StepError, match="several sheets: 'notes', 'data'. Set the sheet"):
-        read(save(notes=[["x"]], data=TABLE))
+        read(save(notes=[["x", "y"]], data=TABLE))
     assert read("a.xlsx", sheet="Data").rows == read("a.xlsx", sheet="2").rows == ROWS
     with pytest.raises(hr.StepError, match="Did you mean 'data'"):
         read("a.xlsx", sheet="date")

@@ -129,6 +129,14 @@ def test_a_value_of_another_kind_is_pointed_out(block_size):
         read("a.jsonl", types="v:int")
 
 
+def test_strings_that_look_typed(block_size):
+    found = read("a.jsonl", '{"n":"1.5","d":"2024-01-31"}\n{"n":"2","d":""}\n')
+    assert found.rows == [{"n": "1.5", "d": "2024-01-31"}, {"n": "2", "d": ""}]
+    assert "line 1: column 'n' stays text: '1.5' is in quotes" in found.said
+    assert "line 2: column 'd' stays text" in found.said
+    assert read("a.jsonl", types="n:double").column("n") == [1.5, 2]
+
+
 def test_rows_are_not_added_inside_a_document():
     Path("a.json").write_text(content := f'{{"data": {RECORDS}}}')
     with pytest.raises(hr.StepError, match="no plain list"):

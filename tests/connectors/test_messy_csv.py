@@ -79,6 +79,19 @@ def test_a_short_header_over_text_is_no_title():
         read("a.csv", "a,b\nx,y,z\np,q,r\n")
 
 
+def test_a_ragged_row_does_not_change_the_delimiter():
+    with pytest.raises(hr.StepError, match="line 5: .* has 3 fields"):
+        read("a.csv", "id,tags\nw,a;b\nx,c;d\ny,e;f\nz,g;h,i\n")
+
+
+def test_a_title_is_kept_by_an_append_and_stops_a_merge():
+    Path("a.csv").write_text("Sales\n" + HEADER + BODY)
+    (hr.read([{"id": 4}]) >> hr.write("a.csv", mode="append")).run()
+    with pytest.raises(hr.StepError, match="has a title"):
+        (hr.read([{"id": 4}]) >> hr.write("a.csv", key="id")).run()
+    assert Path("a.csv").read_text() == "Sales\n" + HEADER + BODY + "4,,\n"
+
+
 def test_a_value_after_a_trailing_separator_is_not_lost(block_size):
     found = read("a.csv", "a,b,\n" + "1,2,\n" * 80 + "3,4,late\n")
     assert found.rows[-1] == {"a": 3, "b": 4, "column_3": "late"}

@@ -128,6 +128,8 @@ def _examined(text: pa.Array, style: Style) -> Examined:
     if found.is_empty:
         return Examined(found)
     first = evidence.first_value(text).strip(SPACES)
+    if style.only_dates and parsed is None and trimmed(text).null_count > text.null_count:
+        return Examined(found)  # JSON has a null of its own, so "" is none
     if not first and (filled := trimmed(text)).null_count < len(text):
         first = evidence.first_value(filled)
     elif not first:
@@ -210,6 +212,11 @@ def _doubt(text: pa.Array, style: Style, before: Evidence, after: Evidence) -> D
         return None if index is None else Doubt(index, f"{excerpt(text[index].as_py())} {reason}")
     values = trimmed(text)
     kind = _kind_of(before) or _looks(values)
+    if style.only_dates and kind == "numbers" and not evidence.examine(text).evidence.type.is_text:
+        index = _first(values.is_valid()) or 0
+        return Doubt(
+            index, f"{excerpt(text[index].as_py())} is in quotes. To change that, set types"
+        )
     if kind is None or (style.only_dates and kind != "dates"):
         return None
     if kind == "numbers" and arrays.every(arrays.matches(values, _CODE)):

@@ -65,6 +65,11 @@ class Csv(Inferring):
     @contextmanager
     def stored(self, data: Bytes, options: CsvWriteOptions, context: Context) -> Iterator[Stored]:
         layout = self._layout(data, options)
+        if layout.heading.has_title:
+            raise HeadraceError(
+                f"{data.name} has a title, which would be lost by writing it anew. "
+                "Copy it to a new file first, and add to that"
+            )
         delimiter = layout.syntax.delimiter
         as_text = CsvOptions(
             delimiter=delimiter,

@@ -98,6 +98,10 @@ class _Sample:
         rows = self.rows[self.header :]
         return [len(row.cells) for row in rows[:1] + [r for r in rows[1:] if r.filled]] or [1]
 
+    @property
+    def is_mostly_even(self) -> bool:
+        return 2 * self.widths.count(self.widths[0]) > len(self.widths) + 1
+
 
 def one_character(given: str | None, option: str = "delimiter") -> str | None:
     character = "\t" if given in ("tab", r"\t") else given
@@ -155,7 +159,7 @@ def _head(data: Bytes, options: CsvOptions) -> tuple[bytes, int]:
 def _sample(syntax: Syntax, head: bytes, first: int, options: CsvOptions) -> _Sample:
     """Spaces belong to the separators if the header has one after each."""
     plain, mark = _Sample(syntax, head, first, options), re.escape(syntax.delimiter.encode())
-    each_spaced = rb"[^%s]*(?:%s [^%s]*)+%s?\s*" % (mark, mark, mark, mark)
+    each_spaced = rb"[^%s]*+(?:%s [^%s]*+)+%s?\s*" % (mark, mark, mark, mark)
     lines = head[:_SAMPLE_BYTES].splitlines()[:SAMPLE_ROWS]
     if syntax.delimiter == " " or not any(_is_spaced(line, each_spaced) for line in lines):
         return plain
@@ -171,6 +175,9 @@ def _is_spaced(line: bytes, pattern: bytes) -> bool:
 def _best(samples: list[_Sample], source: str) -> _Sample:
     """The one that splits the first rows evenly, else the one that splits most as the header."""
     split = [sample for sample in samples if sample.widths[0] > 1]
+    if any(not s.header and s.is_mostly_even and s.widths[1] == s.widths[0] for s in split):
+        # A ragged row must not turn the header into the title of another reading.
+        split = [sample for sample in split if not sample.header]
     even = [sample for sample in split if len(set(sample.widths)) == 1]
     if len(even) > 1 and len(even := [s for s in even if not s.header] or even) > 1:
         found = listed([sample.syntax.delimiter for sample in even])
@@ -183,6 +190,6 @@ def _best(samples: list[_Sample], source: str) -> _Sample:
             f"If that line is a title, set skip=1. If there is one column, set delimiter={usual!r}"
         )
     # One column, some of whose values hold another delimiter, has no title.
-    candidates = even or [s for s in split if 2 * s.widths.count(s.widths[0]) > len(s.widths) + 1]
+    candidates = even or [s for s in split if s.is_mostly_even]
     candidates = candidates or [sample for sample in split if not sample.header]
     return max(candidates, key=lambda sample: sample.widths[0], default=samples[0])

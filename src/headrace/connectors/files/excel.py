@@ -67,7 +67,7 @@ class Excel(Inferring):
         sheet = sheet_of(data, options.sheet, context)
         reading = ExcelOptions(header=options.header, keep_blank_rows=True)
         reader = _Reader(data.name, sheet, reading, Context())
-        if sheet.others or reader.heading.position > 1 or has_formulas(data):
+        if sheet.others or reader.heading.has_title or has_formulas(data):
             raise HeadraceError(
                 f"{data.name} has other sheets, a title or formulas, which would be lost by "
                 "adding rows to it. Write to a file of its own"

@@ -69,6 +69,7 @@ class Heading:
     """The index of the first row after it, among those that were looked at."""
     remarks: list[str]
     blank: list[int]
+    has_title: bool = False
 
 
 def header_index(rows: Sequence[Row], options: GridOptions) -> int:
@@ -142,7 +143,9 @@ def heading_of(rows: Sequence[Row], options: GridOptions, source: str, unit: str
             if name != field
         ]
         remarks += _doubts(rows[start], below, label)
-    return Heading(names, spare, named, rows[start].position, body, remarks, blank)
+    return Heading(
+        names, spare, named, rows[start].position, body, remarks, blank, len(blank) < start
+    )
 
 
 def _extent(cells: Sequence[str]) -> int:

@@ -15,6 +15,7 @@ from headrace.connectors.files.options import InferringOptions, check_encoding
 from headrace.connectors.files.records import Records
 from headrace.connectors.files.source import Bytes
 from headrace.flow.context import Context
+from headrace.flow.errors import DataError
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin
 from headrace.table.cells import Block
@@ -74,6 +75,9 @@ def lines_of(data: Bytes, encoding: str, records: Records) -> Untyped[text.Lines
 
     def split(lines: text.Lines, known: Mapping[str, Evidence]) -> Block:
         text.check_utf8(lines, data.name)
+        if lines.first == 1 and lines.data.startswith(b"["):
+            reason = "a list is not one whole JSON object. If it holds the records, set format=json"
+            raise DataError(reason, f"{data.name}, line 1")
         every_line = (
             lines.data.splitlines() if b"\r" in lines.data else lines.data.split(b"\n")[:-1]
         )

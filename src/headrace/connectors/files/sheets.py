@@ -52,7 +52,7 @@ class Sheet:
 def sheet_of(data: Bytes, wanted: str | None, context: Context) -> Sheet:
     with _opened(data) as book:
         if wanted is None:
-            sheet = _only_filled(book, data.name)
+            sheet = _only_filled(book, data.name, context)
         else:
             is_number = wanted.isdecimal() and wanted not in book.sheet_names
             if is_number and 1 <= int(wanted) <= len(book.sheet_names):
@@ -123,18 +123,24 @@ def _check_size(data: Bytes) -> None:
         )
 
 
-def _only_filled(book: CalamineWorkbook, source: str) -> CalamineSheet:
-    """A hidden sheet counts only if no visible one holds anything."""
+def _only_filled(book: CalamineWorkbook, source: str, context: Context) -> CalamineSheet:
+    """A hidden sheet counts only if no visible one holds anything, and so does one of notes."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     for visible in (True, False):
         names = [s.name for s in sheets if (s.visible == SheetVisibleEnum.Visible) == visible]
-        filled = list(islice((s for name in names if (s := _loaded(book, name)).height), 2))
-        if len(filled) > 1:
+        filled = [sheet for name in names if (sheet := _loaded(book, name)).height]
+        tables = [sheet for sheet in filled if sheet.width > 1] or filled
+        if len(tables) > 1:
             raise HeadraceError(
                 f"{source} has several sheets: {listed(names)}. Set the sheet option to one"
             )
-        if filled:
-            return filled[0]
+        if len(filled) > 1:
+            context.notice(
+                f"{source}: of the sheets {listed(names)}, {tables[0].name!r} is read. "
+                "The sheet option overrules that"
+            )
+        if tables:
+            return tables[0]
     if not sheets:
         raise HeadraceError(f"{source} has no sheet of cells")
     return _loaded(book, sheets[0].name)

@@ -180,6 +180,8 @@ def _members(index: int, spelled: bytes) -> dict[str, msgspec.Raw]:
     except RecursionError:
         raise BadToken(index, "the record is nested too deeply") from None
     except ValueError as error:
+        if not spelled.strip():
+            raise BadToken(index, "a comma has no record after it") from None
         shown = excerpt(b" ".join(spelled[:400].split()).decode(errors="replace"))
         why = "" if isinstance(error, msgspec.ValidationError) else f" ({error})"
         raise BadToken(index, f"{shown} is not one whole JSON object{why}") from None
