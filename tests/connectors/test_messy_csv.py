@@ -44,6 +44,7 @@ def column(values, delimiter=";", **options):
         ("Sales,,\nExported,2024-01-01,\n,,\n" + HEADER + BODY, "line 2: 'Exported, 2024"),
         ('id, name, price\n1, "Doe, Jo", 1234.50\n2, Bo, 7.25\n  \n3, , 8\n', "line 4: blank"),
         ('id , name      , price\n1  , "Doe, Jo" , 1234.50\n2  , Bo  , 7.25\n3 , , 8\n', ""),
+        (HEADER + '1, "Doe, Jo", 1234.50\n2, Bo, 7.25\n3, , 8\n', ""),
         ((HEADER + BODY).replace("\n", ",\n"), ""),
         (HEADER + BODY.replace("\n", ",\n"), ""),
         ("id,name,price,\n" + BODY, ""),
@@ -72,6 +73,12 @@ def test_the_clean_twin(content, said, block_size):
 )
 def test_which_row_is_the_header(content, names):
     assert list(read("a.csv", content).types) == names
+
+
+def test_first_spaces_that_we_wrote_are_kept():
+    rows = [{"a": n, " b": " x"} for n in range(3)]
+    (hr.read(rows) >> hr.write("a.csv")).run()
+    assert read("a.csv").column("b") == [" x"] * 3
 
 
 def test_a_short_header_over_text_is_no_title():
@@ -125,6 +132,18 @@ def test_a_footnote_without_separators_is_a_bad_row(block_size):
     with pytest.raises(hr.StepError, match="line 6: .*skip_footer"):
         read("a.csv", HEADER + BODY + "\n* estimated\n** guessed\n\n")
     assert read("a.csv", skip_footer=2).rows == CLEAN
+
+
+def test_the_first_quoted_comma_may_come_late():
+    found = read("a.csv", "id,v\n" + "1,some text\n" * 50_000 + '2,"a, b"\n')
+    assert (len(found.rows), found.rows[-1]) == (50_001, {"id": 2, "v": "a, b"})
+
+
+def test_serial_dates_are_pointed_out():
+    found = read("a.csv", "order date,zip\n45322,45322\n")
+    assert found.rows == [{"order date": 45322, "zip": 45322}]
+    [notice] = found.notices
+    assert "'order date' is read as numbers" in notice
 
 
 def test_a_file_without_a_header_is_pointed_out():

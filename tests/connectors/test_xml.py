@@ -68,6 +68,7 @@ def test_the_whole_file_decides_the_shape(block_size):
 
 def test_what_is_left_out_is_said():
     assert "'a/title'" in read("a.xml", f"<a><title>T</title>{ITEMS}</a>").said
+    assert "stands in 'a'" in read("a.xml", f"<a>{ITEMS}more</a>").said
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from dataclasses import dataclass, field, replace
@@ -83,6 +82,8 @@ class Location:
 
         In a folder, names that begin with . or _ are not data, and ~$ marks a lock of Excel's.
         """
+        import glob
+
         assert self.path is not None
         if self.is_folder:
             root, pattern, shown = self.path, "**", Path(self.text)

@@ -27,7 +27,7 @@ class Doubt(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cells:
     """One column of one block, before its type is settled."""
 
@@ -70,7 +70,7 @@ class Cells:
         return parse_examined(self.values, type)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
     columns: Mapping[str, Cells]
     rows: int

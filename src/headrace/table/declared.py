@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from typing import TypeAlias
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -117,6 +116,8 @@ def _decimal(arguments: str) -> Type:
 
 
 def _zone(name: str, type: Type) -> str:
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
     if type != types.TIMESTAMPTZ:
         raise UsageError(f"{name!r} is no format, and only timestamptz takes a time zone")
     try:

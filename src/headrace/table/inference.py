@@ -126,8 +126,10 @@ class _Reader(Generic[Chunk]):
         def work(chunk: Chunk) -> tuple[Block, Batch]:
             block = self._source.split(chunk, self._known)
             for name, cells in block.columns.items():
-                if cells.evidence != (known := self._known.get(name)):
-                    self._check(name, known and known | cells.evidence)
+                known = self._known.get(name)
+                total = known if cells.evidence == known else known and known | cells.evidence
+                if total is None or total != known:
+                    self._check(name, total)
             return block, self._batch(block)
 
         while head:

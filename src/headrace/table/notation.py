@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from typing import ClassVar
@@ -26,14 +25,22 @@ _MONTH_NUMBERS = {"sept": 9} | {
     for number, name in enumerate(_MONTHS.split(), 1)
     for spelled in (name, name[:3])
 }
-_DAY = r"\d{1,4}[-/.] ?\d\d?[-/.] ?\d{1,4}|\d\d?[-./ ]+[A-Za-z]{3,9}[-.,/ ]+\d{2,4}"
-DAY = _DAY + r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
-_CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:([AaPp])[Mm])? ?(UTC|Z|[-+][\d:]+)?")
+DAY = (
+    r"\d{4}[-/.] ?\d\d?[-/.] ?\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)"
+    r"|\d\d?[-./ ]+[A-Za-z]{3,9}[-.,/ ]+\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
+)
+_CLOCK = r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:([AaPp])[Mm])? ?(UTC|Z|[-+][\d:]+)?"
 
 
 class Notation(ABC):
     kind: ClassVar[str]
     """What it writes, as a message names it."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.kind)
 
     @abstractmethod
     def may_fit(self, value: str) -> bool:
@@ -44,7 +51,6 @@ class Notation(ABC):
         """Trimmed text in the plain spelling. Null where it is not written this way."""
 
 
-@dataclass(frozen=True)
 class Numerals(Notation):
     """
     >>> Numerals(",").plain(pa.array(["1.234,50", "1 200", "1.5"])).to_pylist()
@@ -52,7 +58,9 @@ class Numerals(Notation):
     """
 
     kind = "numbers"
-    mark: str
+
+    def __init__(self, mark: str) -> None:
+        self.mark = mark
 
     def may_fit(self, value: str) -> bool:
         return bool(re.fullmatch(rf"[-{MINUS}.,\d{_GAPS}eE+]+|{parse.SPECIAL}", value))
@@ -78,7 +86,6 @@ class Numerals(Notation):
         return "numbers written as " + ("1,234.5" if self.mark == "." else "1.234,5")
 
 
-@dataclass(frozen=True)
 class Days(Notation):
     """Dates, with or without a time. A year of two digits never fits: its century is a guess.
 
@@ -87,7 +94,9 @@ class Days(Notation):
     """
 
     kind = "dates"
-    day_first: bool
+
+    def __init__(self, day_first: bool) -> None:
+        self.day_first = day_first
 
     def may_fit(self, value: str) -> bool:
         return bool(re.match(DAY, value))
@@ -103,10 +112,11 @@ class Days(Notation):
         return f"dates with the {'day' if self.day_first else 'month'} first"
 
 
-@dataclass(frozen=True)
 class Formatted(Notation):
     kind = "dates"
-    format: str
+
+    def __init__(self, format: str) -> None:
+        self.format = format
 
     def may_fit(self, value: str) -> bool:
         return bool(self._iso(value))
@@ -130,7 +140,6 @@ class Formatted(Notation):
         return f"dates written as {self.format}"
 
 
-@dataclass(frozen=True)
 class Padded(Notation):
     """Booleans and times, which have one spelling but may have spaces around them."""
 
@@ -182,7 +191,7 @@ def _iso_day(text: str, day_first: bool) -> str:
 
 def _iso_clock(text: str) -> str:
     """Text that is no time of day becomes "?", which no timestamp has."""
-    found = _CLOCK.fullmatch(text)
+    found = re.fullmatch(_CLOCK, text)
     if not found or (found[3] and not 1 <= int(found[1]) <= 12):
         return "?"
     hour = int(found[1]) % 12 + 12 * (found[3] in "Pp") if found[3] else int(found[1])

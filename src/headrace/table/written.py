@@ -41,6 +41,8 @@ _LOOKS = {
     "dates": rf"(?:{DAY})(?:[, T]+\d\d?:.*)?",
     "booleans": "(?i:true|false)",
 }
+_DAYS = frozenset([types.DATE, types.TIMESTAMP, types.TIMESTAMPTZ])
+_PADDED = frozenset([types.BOOLEAN, types.TIME])
 _CODE = r"\+?\d+"
 _AMBIGUOUS = {
     "numbers": AMBIGUOUS_NUMBER,
@@ -177,8 +179,8 @@ def _is_plain_in(notation: Notation, found: Evidence) -> bool:
             notation.mark == "." or not (numbers.scale or numbers.floats)
         )
     if isinstance(notation, Days):
-        return bool(found.kinds & {types.DATE, types.TIMESTAMP, types.TIMESTAMPTZ})
-    return isinstance(notation, Padded) and bool(found.kinds & {types.BOOLEAN, types.TIME})
+        return bool(found.kinds & _DAYS)
+    return isinstance(notation, Padded) and bool(found.kinds & _PADDED)
 
 
 def _is_worth_trying(notation: Notation, found: Evidence) -> bool:

@@ -159,6 +159,8 @@ class _Writer(Writer):
     def quoted(self, values: pa.Array, also: str = "") -> pa.Array:
         needed = pc.equal(values, arrays.scalar(""))
         data = arrays.text_bytes(values).to_pybytes()
+        if b" " in data:  # a reader could take a first space for part of the separator
+            needed = pc.or_(needed, pc.starts_with(values, " "))
         for character in {*'"\r\n', self.delimiter, *also}:
             if character.encode() in data:
                 needed = pc.or_(needed, pc.match_substring(values, character))

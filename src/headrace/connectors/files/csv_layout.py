@@ -25,6 +25,7 @@ from headrace.flow.names import listed
 
 DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 64 << 10
+_ENOUGH_ROWS = 10
 _OTHER_FORMATS = {
     rb'\s*\{\s*"[^"]*"\s*:': "jsonl or json",
     rb"\s*\[\s*\{": "json",
@@ -46,7 +47,8 @@ class CsvOptions(GridOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_encoding(self.encoding)
-        marks = [mark for mark in self.marks if mark]
+        delimiter, *others = self.marks
+        marks = [*(delimiter or DELIMITERS), *filter(None, others)]
         if len(set(marks)) < len(marks):
             raise UsageError("delimiter, quote and escape must differ")
 
@@ -57,7 +59,7 @@ class CsvOptions(GridOptions):
         return one_character(self.delimiter), quote, None if escape == quote else escape
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     syntax: Syntax
     heading: Heading
@@ -67,7 +69,7 @@ class Layout:
     header_fields: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Sample:
     """The start of a file, as one syntax reads it."""
 
@@ -77,16 +79,23 @@ class _Sample:
     options: CsvOptions
 
     @cached_property
-    def lines(self) -> list[bytes]:
-        return [row[0] for row in islice(self.syntax.rows(self.head), SAMPLE_ROWS)]
+    def _read(self) -> tuple[list[bytes], list[Row]]:
+        lines, rows, position = [], list[Row](), self.first
+        for found in islice(self.syntax.rows(self.head), SAMPLE_ROWS):
+            lines.append(found[0])
+            rows.append(Row(position, self.syntax.fields(found[0]), self.syntax.spaced))
+            position += len(found[0].splitlines())
+            if len(rows) == _ENOUGH_ROWS + self.options.header_rows and _is_plain(rows):
+                break
+        return lines, rows
 
-    @cached_property
+    @property
+    def lines(self) -> list[bytes]:
+        return self._read[0]
+
+    @property
     def rows(self) -> list[Row]:
-        rows, position = [], self.first
-        for line in self.lines:
-            rows.append(Row(position, self.syntax.fields(line), self.syntax.spaced))
-            position += len(line.splitlines())
-        return rows
+        return self._read[1]
 
     @cached_property
     def header(self) -> int:
@@ -101,6 +110,11 @@ class _Sample:
     @property
     def is_mostly_even(self) -> bool:
         return 2 * self.widths.count(self.widths[0]) > len(self.widths) + 1
+
+
+def _is_plain(rows: list[Row]) -> bool:
+    """Whether they are a full header and rows of its width, so that no more need be looked at."""
+    return {len(row.cells) for row in rows} == {len(rows[0].filled)} != {1}
 
 
 def one_character(given: str | None, option: str = "delimiter") -> str | None:
@@ -157,15 +171,18 @@ def _head(data: Bytes, options: CsvOptions) -> tuple[bytes, int]:
 
 
 def _sample(syntax: Syntax, head: bytes, first: int, options: CsvOptions) -> _Sample:
-    """Spaces belong to the separators if the header has one after each."""
-    plain, mark = _Sample(syntax, head, first, options), re.escape(syntax.delimiter.encode())
+    """Spaces belong to the separators if the header has one after each, or every row has."""
+    plain, byte = _Sample(syntax, head, first, options), syntax.delimiter.encode()
+    mark = re.escape(byte)
     each_spaced = rb"[^%s]*+(?:%s [^%s]*+)+%s?\s*" % (mark, mark, mark, mark)
     lines = head[:_SAMPLE_BYTES].splitlines()[:SAMPLE_ROWS]
-    if syntax.delimiter == " " or not any(_is_spaced(line, each_spaced) for line in lines):
+    likely = (line for line in lines if 2 * line.count(byte + b" ") >= line.count(byte) > 0)
+    if byte == b" " or not any(_is_spaced(line, each_spaced) for line in likely):
         return plain
     spaced = _Sample(replace(syntax, spaced=True), head, first, options)
-    is_spaced = spaced.lines and _is_spaced(spaced.lines[spaced.header], each_spaced)
-    return spaced if is_spaced else plain
+    lines = [line for line in spaced.lines[spaced.header :] if not syntax.is_blank(line)]
+    found = [_is_spaced(line, each_spaced) for line in lines]
+    return spaced if found and (found[0] or (len(found) > 2 and all(found[1:]))) else plain
 
 
 def _is_spaced(line: bytes, pattern: bytes) -> bool:

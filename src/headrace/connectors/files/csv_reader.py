@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
     remarks: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CsvReader:
     data: Bytes
     layout: Layout

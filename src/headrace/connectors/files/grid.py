@@ -38,7 +38,7 @@ class GridOptions(TextOptions):
                 raise UsageError(f"{name} must be {least} or more, not {given}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     position: int
     cells: Sequence[str]
@@ -57,7 +57,7 @@ class Row:
         return self.cells[column].strip(PADDING) if column < len(self.cells) else ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Heading:
     names: list[str]
     spare: frozenset[str]
@@ -149,7 +149,7 @@ def heading_of(rows: Sequence[Row], options: GridOptions, source: str, unit: str
 
 
 def _extent(cells: Sequence[str]) -> int:
-    return max((n for n, cell in enumerate(cells, 1) if cell.strip(PADDING)), default=0)
+    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip(PADDING)), 0)
 
 
 def _fitted(fields: list[str], below: Sequence[Row]) -> list[str]:

@@ -18,15 +18,16 @@ from headrace.table.evidence import Evidence
 from headrace.table.written import Style
 
 _LAST_ROWS = 5
-_TOTAL = re.compile(
-    r"(?i)(?:grand |sub-?)?(?:totals?|totale|totaal|sum|summe|gesamt|gesamtsumme|somme|suma|итого"
-    r"|合计|合計)(?: ?[:(].*| général| general)?"
-)
-_DATE_NAME = re.compile(r"(?i)(?:^|[ _])(?:date|day|datum|at)$|^date[ _]")
-_NOTE = re.compile(r"(?i)[*#†©(\[`]|(?:source|notes?|quelle)\b|\S+ \S+ \S+|[^:]+: ")
+_TOTALS = {
+    *("total", "totals", "grand total", "subtotal", "sub-total", "sum", "summe", "gesamt"),
+    *("gesamtsumme", "total général", "total general", "totale", "totaal", "somme", "suma"),
+    *("итого", "合计", "合計"),
+}
+_DATE_WORDS = ("date", "day", "datum", "at")
+_NOTE = r"(?i)[*#†©(\[`]|(?:source|notes?|quelle)\b|\S+ \S+ \S+|[^:]+: "
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Grid:
     source: str
     heading: Heading
@@ -77,8 +78,8 @@ class Grid:
         remarks = []
         at_end = True
         for row in reversed(rows):
-            is_total = any(map(_TOTAL.fullmatch, row.filled[:1]))
-            is_note = at_end and row.filled == [row.cell(0)] and _NOTE.match(row.cell(0))
+            is_total = any(re.split(" ?[:(]", c.lower())[0] in _TOTALS for c in row.filled[:1])
+            is_note = at_end and row.filled == [row.cell(0)] and re.match(_NOTE, row.cell(0))
             at_end = bool(is_total or is_note)
             if at_end and origin.position(row.position) > self.heading.position + 1:
                 remarks.append(
@@ -91,9 +92,14 @@ class Grid:
         return remarks[::-1]
 
 
+def _is_date_name(name: str) -> bool:
+    words = name.lower().replace("_", " ").split() or [""]
+    return words[0] == "date" or words[-1] in _DATE_WORDS
+
+
 def _may_be_serial_dates(name: str, cells: Cells) -> bool:
     numbers = cells.evidence.numbers
-    if not numbers or numbers.whole != 5 or cells.evidence.declared or not _DATE_NAME.search(name):
+    if not numbers or numbers.whole != 5 or cells.evidence.declared or not _is_date_name(name):
         return False
     return arrays.every(arrays.matches(cells.values, r"[2-5]\d{4}(?:\.\d+)?"))  # 1954 to 2064
 

@@ -166,6 +166,8 @@ class Walk:
             return
         children = list(element.iterchildren("*"))
         for child in children:
+            if child.tail and not child.tail.isspace():
+                self.valued[path] = None
             inner = (*path, local(child.tag))
             yield from self._finished(child, inner, is_open and child is children[-1])
         if not is_open:
