@@ -150,10 +150,8 @@ class JsonStream:
 
 def _ends(data: bytes) -> tuple[list[int], bool]:
     """Where each whole piece ends in the inside of a list or object, and whether that closes."""
-    if b"\\" in data:
-        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     values = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(values == ord('"'))
+    quotes = _quotes(data)
 
     def outside_strings(offsets: Any) -> Any:
         return offsets[np.searchsorted(quotes, offsets) % 2 == 0]
@@ -165,3 +163,16 @@ def _ends(data: bytes) -> tuple[list[int], bool]:
     commas = np.flatnonzero(values[: closing[0] if closing else None] == ord(","))
     commas = outside_strings(commas[depths[np.searchsorted(brackets, commas)] == 0])
     return [*commas.tolist(), *closing], bool(closing)
+
+
+def _quotes(data: bytes) -> Any:
+    """The offsets of those that begin or end a string."""
+    values = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(values == ord('"'))
+    if b"\\" not in data:
+        return quotes
+    is_escaped = values.take(quotes - 1, mode="clip") == ord("\\")
+    may_be_doubled = (values.take(quotes[is_escaped] - 2, mode="clip") == ord("\\")).any()
+    if may_be_doubled and b"\\\\" in data:
+        return _quotes(data.replace(b"\\\\", b"__"))
+    return quotes[~is_escaped]
