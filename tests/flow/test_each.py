@@ -222,8 +222,21 @@ def test_a_failure_names_the_step_and_the_element(make, concurrency):
 
 def test_stop_iteration_in_a_function_is_a_failure_and_not_the_end():
     for given in ([iter([1]), iter([])], iter([iter([1]), iter([])])):
-        with pytest.raises(hr.StepError, match="element 1 .*StopIteration"):
+        with pytest.raises(hr.StepError, match="element 1.*StopIteration"):
             list(hr.each(next).run(given))
+
+
+@pytest.mark.parametrize("make", [list, iter])
+@pytest.mark.parametrize("failing", [0, 1, 2])
+def test_a_failure_in_a_row_of_sync_steps_is_laid_at_the_right_one(make, failing):
+    def sync(n):
+        return hr.each(lambda v: v + 0 // (v != 2 or n != failing)).named(f"s{n}")
+
+    outcome = (sync(0) >> sync(1) >> sync(2) >> list).attempt(make([0, 1, 2, 3]))
+    assert (outcome.error.step, outcome.error.element) == (f"s{failing}", (2,))
+    assert type(outcome.error.__cause__) is ZeroDivisionError
+    assert outcome.trace[failing].counts == (3, 0, 2, 1, 0)
+    assert [state.status for state in outcome.trace].count("failed") == 1
 
 
 def test_the_first_failure_stops_new_work_and_cancels_async_work():

@@ -80,6 +80,16 @@ def test_a_second_try_gets_all_of_an_iterator():
     assert hr.step(total).or_else(list).run(iter([1, 2, 3])) == [1, 2, 3]
 
 
+def test_every_reader_gets_all_of_a_file(tmp_path):
+    (path := tmp_path / "lines").write_text("a\nb\n")
+    with path.open() as file:
+        assert (
+            hr.step(lambda f: int(f.readline())).or_else(lambda f: f.read()).run(file) == "a\nb\n"
+        )
+    with path.open() as file:
+        assert hr.fanout(list, list).run(file) == (["a\n", "b\n"],) * 2
+
+
 def test_a_broken_iterator_is_not_taken_for_a_short_one():
     def broken():
         yield 1

@@ -105,12 +105,13 @@ def test_measures_and_logs_reach_the_record_once_for_a_step(cli, caplog):
 
 @pytest.mark.parametrize("concurrency", [1, 3])
 @pytest.mark.parametrize("make", [lambda: range(10**7), count])
-def test_a_handle_pauses_resumes_and_cancels(concurrency, make):
+@pytest.mark.parametrize("annotations", [{}, {"return": None}])
+def test_a_handle_pauses_resumes_and_cancels(concurrency, make, annotations):
     def work(number):
         seen.append(number)
         time.sleep(0.001)
 
-    seen = []
+    seen, work.__annotations__ = [], annotations
     handle = (hr.each(work, concurrency=concurrency) >> list).start(make())
     state = handle.run["work"]
     until(lambda: state.counts.done > 2)

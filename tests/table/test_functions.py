@@ -1,6 +1,7 @@
 import asyncio
 import io
 import pickle
+import signal
 import threading
 from dataclasses import dataclass
 from datetime import date
@@ -163,6 +164,7 @@ def test_results_that_are_no_rows_are_refused():
     for function, message in [
         (lambda row: None, "line 2: the result is None"),
         (lambda row: 5, "line 2: 5 has no named fields"),
+        (lambda row: {}, "line 2: the row has no columns"),
         (wrong_class, "line 2: .* is no Located"),
         (wrong_value, "line 2, column 'id': '0.5' would be rounded"),
         (wrong_input, "no class of rows"),
@@ -358,6 +360,18 @@ def test_a_timeout_wakes_a_query_and_commits_nothing(postgres):
     read = hr.read(postgres.location, query="SELECT pg_sleep(600)::text AS v")
     error = (read >> hr.write("out.csv")).timeout(0.5).attempt().error
     assert type(error.__cause__) is TimeoutError and not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize("make", [hr.each, lambda function: hr.derive(v=function)])
+def test_ctrl_c_does_not_wait_for_the_rest_of_the_batch(make, typed):
+    def slow(id, context: hr.Context):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        context.sleep(600)
+
+    slow.__annotations__ |= {"return": Located} if typed else {}
+    with pytest.raises(KeyboardInterrupt):
+        (source() >> make(slow) >> hr.write("out.csv")).run()
 
 
 def test_a_cancel_between_rows_commits_nothing():

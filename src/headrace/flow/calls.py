@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import cached_property, partial, reduce
 from importlib import import_module
 from inspect import Parameter
 from queue import SimpleQueue
-from types import CoroutineType, NoneType, SimpleNamespace, UnionType
+from types import (
+    BuiltinFunctionType,
+    CoroutineType,
+    MethodDescriptorType,
+    NoneType,
+    SimpleNamespace,
+    UnionType,
+)
 from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from headrace.flow.context import Context
@@ -93,6 +101,20 @@ class Call:
             or p.annotation is Context
             or any(isinstance(one, p.annotation) for one in context.config)
         }
+
+    @cached_property
+    def is_sync(self) -> bool:
+        """Whether it is certain to make no coroutine, as `lambda url: fetch(url)` does."""
+        function = getattr(self.function, "__func__", self.function)
+        if not inspect.isfunction(function):
+            return isinstance(function, type | BuiltinFunctionType | MethodDescriptorType)
+        if self._is_async or hasattr(function, "__wrapped__"):
+            return False
+        kinds = [get_origin(one) or one for one in options_of(self.gives)]
+        vague = (Any, object, Awaitable, Coroutine, CoroutineType)
+        if all(isinstance(kind, type) and kind not in vague for kind in kinds):
+            return True
+        return not any("CALL" in one.opname for one in dis.get_instructions(function))
 
     @cached_property
     def _is_async(self) -> bool:

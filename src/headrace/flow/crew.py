@@ -27,14 +27,7 @@ def in_turn(
     items: Iterable[Any],
     context: Context,
     locate: Locate,
-    then: Callable[[], object] = lambda: None,
-    into: list[Any] | None = None,
 ) -> Stream:
-    """Results are yielded, or put `into` a list. `then` is called after the last.
-
-    Both spare each item a step of a generator, which costs half as much as a trivial function.
-    """
-
     def counts() -> Counts:
         taken = maxsize - length_hint(ticks)
         if ending is None:
@@ -67,15 +60,9 @@ def in_turn(
                 except BaseException:
                     ending = Counts(interrupted=1)
                     raise
-                if into is None:
-                    yield result
-                else:
-                    into.append(result)
-        except GeneratorExit:
-            pass
+                yield result
         finally:
             ending = ending or Counts()
-    then()
 
 
 class _Worker:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from headrace.flow.elements import Kind, Pace, PerElement
+from headrace.flow.elements import Kind, PerElement
 from headrace.flow.errors import whole_number
 from headrace.flow.names import UnknownNameError
+from headrace.flow.pace import Pace
 from headrace.flow.step import Async, Plain, Step, as_step
 
 if TYPE_CHECKING:

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
+from inspect import GEN_CREATED, getgeneratorstate
 from itertools import islice
-from types import CoroutineType
+from types import CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
 
 from headrace.flow import streams
 from headrace.flow.base import Base
+from headrace.flow.belts import Belt, mapped
 from headrace.flow.calls import settled
 from headrace.flow.containers import unpacked
 from headrace.flow.context import Context
 from headrace.flow.crew import Crew, in_turn
-from headrace.flow.errors import UsageError, amount, blame, excerpt, whole_number
+from headrace.flow.errors import blame, excerpt
+from headrace.flow.pace import Pace, RateLimit, process_pool
 from headrace.flow.scope import Scope
 from headrace.flow.step import Function, Step
 from headrace.flow.streams import Deferred, Stream
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
     from headrace.flow.guards import Guard
 
 A = TypeVar("A")
@@ -36,28 +34,6 @@ Kind = Literal["each", "each_slice", "collect_each", "filter_each"]
 # Enough for the other workers to stay busy beside an element that is some forty times slower.
 _AHEAD_PER_WORKER = 32
 _DROPPED: Any = object()
-
-
-@dataclass(frozen=True)
-class Pace:
-    """The options that all four share."""
-
-    concurrency: int = 1
-    ordered: bool = True
-    rate: float | None = None
-    ahead: int | None = None
-    executor: Executor | Literal["processes"] | None = None
-
-    def __post_init__(self) -> None:
-        whole_number("concurrency", self.concurrency)
-        if self.rate is not None:
-            amount("rate", self.rate)
-        if self.ahead is not None and whole_number("ahead", self.ahead) < self.concurrency:
-            raise UsageError(f"ahead={self.ahead} leaves no room for {self.concurrency} at a time")
-        if self.executor not in (None, "processes") and not hasattr(self.executor, "submit"):
-            raise UsageError(
-                f"executor is 'processes' or a concurrent.futures executor, not {self.executor!r}"
-            )
 
 
 class PerElement(Step[Any, Any], Generic[A, B]):
@@ -103,10 +79,10 @@ class PerElement(Step[Any, Any], Generic[A, B]):
             results = self._lazily(streams.synchronous(items, context), context)
             context.session.streams[results] = context.state
             return streams.like(value, results, context)
+        if type(items) in (list, tuple, range) and (function := self._for_map(context)):
+            return rebuild(context.scope.abandonable(partial(mapped, function, items, context)))
         with self.running(context) as elements:
-            gathered: list[Any] = []
-            gathered += elements.gathered(self._results(elements, items, gathered))
-            return rebuild(gathered)
+            return rebuild(elements.gathered(self._results(elements, items)))
 
     def _lazily(self, items: Iterator[Any], context: Context) -> Stream:
         def in_full() -> Stream:
@@ -114,18 +90,34 @@ class PerElement(Step[Any, Any], Generic[A, B]):
                 yield from self._results(elements, items)
             context.state.end_stream()
 
-        if self.kind == "each" and self.pace == Pace():
-            return Elements(self, context).results(items, then=context.state.end_stream)
-        return in_full()
+        function, belts = self._for_map(context), context.session.belts
+        if function is None:
+            return in_full()
+        # A belt goes on from the one before it, unless a function could get hold of that too.
+        before = None
+        if isinstance(items, GeneratorType) and not context.session.keeps_results:
+            before = belts.get(items) if getgeneratorstate(items) == GEN_CREATED else None
+        belt = (before or Belt(items)).then(function, context.state)
+        belts[stream := belt.stream(context)] = belt
+        return stream
 
-    def _results(
-        self, elements: Elements, items: Iterable[Any], into: list[Any] | None = None
-    ) -> Stream:
+    def _for_map(self, context: Context) -> Callable[[Any], Any] | None:
+        is_simple = self.kind == "each" and self.pace == Pace() and self.stands_for_part
+        return self.direct(context) if is_simple and self.parts[0].calls[0].is_sync else None
+
+    def direct(self, context: Context) -> Callable[[Any], Any] | None:
+        """The user's function itself, where the interpreter would add nothing to a call."""
+        inner = self.parts[0]
+        if type(inner) is not Function or inner.guards or context.executor or self.pace.rate:
+            return None
+        return inner.call.plain(context)
+
+    def _results(self, elements: Elements, items: Iterable[Any]) -> Stream:
         items = streams.synchronous(items, elements.context)
         if self.kind == "each_slice":
             return elements.results(slices(items, self.size), "slice", weight=self.size)
         if self.kind == "each":
-            return elements.results(items, into=into)
+            return elements.results(items)
         if self.kind == "collect_each":
             return _without(None, elements.results(items), elements.context)
         return _without(_DROPPED, elements.results(items, keeps=True), elements.context)
@@ -135,7 +127,7 @@ class PerElement(Step[Any, Any], Generic[A, B]):
         with ExitStack() as stack:
             executor = self.pace.executor
             if executor == "processes":
-                executor = _pool(self.pace.concurrency, context, stack)
+                executor = process_pool(self.pace.concurrency, stack)
             yield Elements(self, context.but(executor=executor or context.executor))
 
 
@@ -144,7 +136,7 @@ class Elements:
 
     def __init__(self, step: PerElement[Any, Any], context: Context) -> None:
         if rate := step.pace.rate:
-            limit = context.session.once((context.state, "rate"), lambda: _RateLimit(rate))
+            limit = context.session.once((context.state, "rate"), lambda: RateLimit(rate))
             context = context.but(pace=limit.wait)
         self._step, self.context = step, context
         self._is_direct = False
@@ -157,35 +149,28 @@ class Elements:
         weight: int = 1,
         keeps: bool = False,
         in_order: bool = False,
-        then: Callable[[], object] = lambda: None,
-        into: list[Any] | None = None,
     ) -> Stream:
         """With `keeps`, the step is a test, and an item that passes is its own result.
 
         `weight` is the number of elements in an item. Fewer of the heavy ones are read ahead.
-        Results may be put `into` a list and not yielded.
         """
 
         def locate(error: Exception, index: int, item: Any) -> Exception:
-            # A copy, since several elements may meet one error of a source that they share.
-            failure = blame(context.state.name, error).copy()
             item = item if self._is_direct else item[1]
             where = f"{place} {index} ({excerpt(item)})" if isinstance(place, str) else place(index)
-            for one in failure.errors:
-                one.reason, one.element = f"{where}: {one.reason}", (index, *one.element)
-            return failure
+            return blame(context.state.name, error).at(where, index)
 
         pace, context = self._step.pace, self.context
         if pace.concurrency > 1:
             context = context.but(scope=Scope(context.scope))
-        function = self._direct(context)
+        function = self._step.direct(context)
         self._is_direct = function is not None
         if function is None:
             function, items = partial(self._interpreted, context, keeps), enumerate(items)
         elif keeps:
             function = partial(_kept, function, context)
         if pace.concurrency == 1:
-            return in_turn(function, items, context, locate, then, into)
+            return in_turn(function, items, context, locate)
         ahead = pace.ahead or pace.concurrency * max(_AHEAD_PER_WORKER // weight, 2)
         crew = Crew(function, context, locate)
         return crew.tallied(crew.results(items, pace.concurrency, ahead, in_order or pace.ordered))
@@ -195,13 +180,6 @@ class Elements:
             return list(results if count is None else islice(results, count))
 
         return self.context.scope.abandonable(gather) if self._is_direct else gather()
-
-    def _direct(self, context: Context) -> Callable[[Any], Any] | None:
-        """The user's function itself, where the interpreter would add nothing to a call."""
-        inner = self._step.parts[0]
-        if type(inner) is not Function or inner.guards or context.executor or self._step.pace.rate:
-            return None
-        return inner.call.plain(context)
 
     def _interpreted(self, outer: Context, keeps: bool, numbered: tuple[int, Any]) -> Any:
         index, item = numbered
@@ -238,42 +216,3 @@ def _without(dropped: object, results: Stream, context: Context) -> Stream:
 def slices(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
     while some := list(islice(items, size)):
         yield some
-
-
-def _pool(size: int, context: Context, stack: ExitStack) -> Executor:
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    def shut_down() -> None:
-        # Unlike a thread, a process that a timeout gave up on can be ended.
-        processes: Mapping[int, Any] = getattr(pool, "_processes", None) or {}
-        for process in (
-            list(processes.values()) if getattr(pool, "_pending_work_items", None) else ()
-        ):
-            process.terminate()
-        pool.shutdown(cancel_futures=True)
-
-    # A fork would copy the locks that other threads hold.
-    pool = ProcessPoolExecutor(size, get_context("spawn"))
-    stack.callback(shut_down)
-    return pool
-
-
-class _RateLimit:
-    """Spaces starts evenly. Time that was not used is not saved up for a burst."""
-
-    def __init__(self, per_second: float) -> None:
-        self._gap, self._next = 1 / per_second, 0.0
-        self._lock = threading.Lock()
-
-    def wait(self, context: Context) -> None:
-        while True:
-            with self._lock:
-                now = time.monotonic()
-                start = max(now, self._next)
-                self._next = start + self._gap
-            if start > now:
-                context.sleep(start - now)
-            # After a pause, all who waited would start at once.
-            if time.monotonic() - start < max(self._gap, 0.05):
-                return

@@ -72,9 +72,11 @@ class StepError(HeadraceError):
         """This failure and the others."""
         return [self, *self.others]
 
-    def copy(self) -> "StepError":
-        copied = StepError(self.step, self.reason).with_traceback(self.__traceback__)
-        vars(copied).update(vars(self), others=[other.copy() for other in self.others])
+    def at(self, place: str, *element: int) -> "StepError":
+        """A copy that says where, since several elements may meet one error that they share."""
+        copied = StepError(self.step, f"{place}: {self.reason}").with_traceback(self.__traceback__)
+        copied.element, copied.committed = (*element, *self.element), self.committed
+        copied.others = [other.at(place, *element) for other in self.others]
         copied.__cause__ = self.__cause__
         return copied
 

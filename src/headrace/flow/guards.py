@@ -196,6 +196,7 @@ class Observe(Guard):
         # A table's step has succeeded only once the table has been read.
         result = Reusable(finished(work(given.again(), context), context), context)
         self.calls[0](context, given.again(), result.copy())
+        given.last()  # winds a file back, for a lazy result that has yet to read it
         return result.last()
 
 

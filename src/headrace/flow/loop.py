@@ -138,7 +138,9 @@ async def as_async(items: Iterator[T], context: Context) -> AsyncGenerator[T, No
         context.scope.cancel()
         raise
     finally:
-        await loop.run_in_executor(thread, getattr(items, "close", bool))
+        closed = loop.run_in_executor(thread, getattr(items, "close", bool))
+        thread.shutdown(wait=False)  # in case the loop ends before the wait below does
+        await asyncio.shield(closed)
         thread.shutdown()
 
 

@@ -14,6 +14,7 @@ from headrace.flow.state import Status, StepState
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from headrace.flow.belts import Belt
     from headrace.flow.context import Context
     from headrace.flow.nodes import Node
 
@@ -32,6 +33,7 @@ class Session:
         """Each generator that is under way, and the step that ends with it."""
         self.beneath: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         """For each async generator of ours, the plain one that it draws on."""
+        self.belts: WeakKeyDictionary[Any, Belt] = WeakKeyDictionary()
         self.loop: AbstractEventLoop | None = None
         self.resources = ExitStack()
         self.lock = threading.RLock()

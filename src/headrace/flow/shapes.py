@@ -151,7 +151,7 @@ class _Sequence(Step[Any, Any]):
 
 def copies(value: Any, count: int, context: Context) -> list[Any]:
     """A table goes to disk first, or two loads into one file would wait for each other."""
-    given = streams.Reusable(streams.finished(value, context), context)
+    given = streams.Reusable(streams.finished(value, context), context, in_turn=False)
     return [given.copy() for _ in range(count)]
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from io import IOBase
 from itertools import chain, islice
 from types import AsyncGeneratorType, GeneratorType
 from typing import TYPE_CHECKING, Any
@@ -124,9 +125,16 @@ def begun(value: Any, context: Context) -> Any:
 class Reusable:
     """A value for more than one reader. Of an iterator, each gets a copy that starts afresh."""
 
-    def __init__(self, value: Any, context: Context) -> None:
+    def __init__(self, value: Any, context: Context, *, in_turn: bool = True) -> None:
+        """A file that is open for reading is wound back, if its readers come `in_turn`."""
         self._value, self._context = value, context
-        self._replay = _Replay(synchronous(value, context)) if is_stream(value) else None
+        is_input = isinstance(value, IOBase) and not value.closed and not value.writable()
+        self._start = None
+        if is_input and in_turn:
+            with suppress(OSError):  # a pipe
+                self._start = value.tell()
+        is_replayed = is_stream(value) or (is_input and not in_turn)
+        self._replay = _Replay(synchronous(value, context)) if is_replayed else None
         self._table = value.on_demand() if isinstance(value, Deferred) else None
 
     def again(self) -> Any:
@@ -134,6 +142,8 @@ class Reusable:
         return self._value if self._table else self.copy()
 
     def copy(self) -> Any:
+        if self._start is not None and not self._value.closed:
+            self._value.seek(self._start)
         if self._replay:
             return like(self._value, self._replay.from_start(), self._context)
         return self._table[0] if self._table else self._value
@@ -142,7 +152,7 @@ class Reusable:
         """For the final reader. If nobody has read a copy, this is the value itself."""
         if self._replay:
             return self.copy() if self._replay.was_read else self._value
-        return self._table[1]() if self._table else self._value
+        return self._table[1]() if self._table else self.copy()
 
 
 class _Replay:

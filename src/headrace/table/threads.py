@@ -44,6 +44,7 @@ def prefetched(
     try:
         while (next_up := queue.get())[0]:
             yield next_up[1]
+        thread.join()  # it has nothing left to be woken from
         if next_up[1] is not None:
             raise next_up[1]
     finally:

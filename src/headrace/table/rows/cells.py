@@ -24,7 +24,7 @@ from headrace.table.batch import Batch, Origin, checked
 from headrace.table.convert import convert
 from headrace.table.declared import Declared
 from headrace.table.objects import cells_of
-from headrace.table.parse import ZONE
+from headrace.table.parse import ZONE, without_blanks
 from headrace.table.rows.column import Column
 from headrace.table.rows.records import is_record
 from headrace.table.rows.values import FIXED, Piece, Seen, builtins, each_value, python_values
@@ -110,6 +110,8 @@ class Cell:
             keeps = declared.format or source.family == declared.type.family
             return Piece.typed(array, declared.type, spelling if keeps else None)
         target = self.type_from(source) or self._type_for(batch, name, source)
+        if self._kind is dict and source.is_text and not self._has_own_code:
+            return Piece.typed(without_blanks(array), target)  # decoding it will check it
         if target.bare == source.bare:
             return Piece.typed(array, source, spelling)
         return Piece.typed(batch.converted(name, source, target), target)

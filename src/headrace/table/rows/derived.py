@@ -22,7 +22,7 @@ from headrace.table.rows import frames
 from headrace.table.rows.hints import unwrapped
 from headrace.table.rows.layout import Member, Pieces, member
 from headrace.table.rows.records import ABSENT, is_record
-from headrace.table.rows.results import Results, pieces_in, scan_of
+from headrace.table.rows.results import Results, pieces_in, scan_of, stoppable
 from headrace.table.rows.values import Seen
 
 
@@ -53,6 +53,7 @@ class Derived:
         return replace(made, required=parameter.default is parameter.empty)
 
     def change(self, scan: Scan, context: Context) -> Scan:
+        scan, context = stoppable(scan, context)
         names = scan.schema.names
         column = find(self._name, names) or self._name
         arguments = []
@@ -83,10 +84,8 @@ class Derived:
 
     def _values(self, arguments: Sequence[Member], batch: Batch, context: Context) -> list[Any]:
         def locate(error: Exception, index: int, _: Any) -> Exception:
-            failure = blame(context.state.name, error).copy()
             place = "the rows from " * self._is_whole + batch.origin.place(index)
-            failure.reason = f"{place}, column {self._name!r}: {failure.reason}"
-            return failure
+            return blame(context.state.name, error).at(f"{place}, column {self._name!r}")
 
         pairs = zip(self._parameters, arguments, strict=True)
         columns = [self._column(parameter, argument, batch) for parameter, argument in pairs]

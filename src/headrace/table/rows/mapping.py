@@ -30,7 +30,7 @@ from headrace.table.rows.collector import collecting_rarely
 from headrace.table.rows.hints import unwrapped
 from headrace.table.rows.layout import read_rows, row_layout
 from headrace.table.rows.records import is_record
-from headrace.table.rows.results import Results, known_columns, pieces_of, scan_of
+from headrace.table.rows.results import Results, known_columns, pieces_of, scan_of, stoppable
 from headrace.table.rows.values import Seen
 
 _MOST_ROWS = 8_192
@@ -82,10 +82,12 @@ class Mapped(Table):
     @contextmanager
     def _running(self, context: Context) -> Iterator[tuple[Scan, Elements]]:
         context = placed(self.step, context)
-        with self.source.open(context, final=True) as scan, self.step.running(context) as elements:
+        with self.source.open(context, final=True) as scan:
             if is_record(self.takes):
                 row_layout(self.takes).check(scan.schema.names)
-            yield scan, elements
+            scan, context = stoppable(scan, context)
+            with self.step.running(context) as elements:
+                yield scan, elements
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:

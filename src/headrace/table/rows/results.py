@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError, excerpt
+from headrace.flow.scope import Scope
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin
 from headrace.table.convert import wider
@@ -22,6 +24,7 @@ from headrace.table.rows.layout import Pieces, row_layout
 from headrace.table.rows.records import UnresolvedError, is_record
 from headrace.table.rows.values import Piece, Seen
 from headrace.table.spool import Spool
+from headrace.table.threads import prefetched
 from headrace.table.types import Type
 
 Results = Generator[tuple[Pieces, Origin], None, None]
@@ -45,6 +48,8 @@ def pieces_of(rows: Sequence[Any], kind: type | None, origin: Origin, seen: Seen
     pieces = {}
     for name, values in columns_of(dicts, origin).items() if dicts else ():
         pieces[column_name(name)] = seen.unchanged(name, values) or Piece.of(values, name, origin)
+    if dicts and not pieces:
+        raise DataError("the row has no columns", origin.place(0))
     return pieces
 
 
@@ -76,6 +81,17 @@ def pieces_in(batch: Batch) -> Pieces:
     }
 
 
+def stoppable(scan: Scan, context: Context) -> tuple[Scan, Context]:
+    """A consumer that leaves must not have to wait for a slow function to finish its batch."""
+
+    def interrupt() -> None:
+        scope.cancel()
+        scan.interrupt()
+
+    scope = Scope(context.scope)
+    return replace(scan, interrupt=interrupt), context.but(scope=scope)
+
+
 def scan_of(
     source: Scan, results: Callable[[Any], Results], known: Known | None, kind: type | None = None
 ) -> Scan:
@@ -86,7 +102,7 @@ def scan_of(
         return replace(source, schema=schema, read=read, relay=None, row_type=kind)
     spool, gathered = Spool(), Gathered(known or {})
     for partition in source.partitions:
-        with closing(results(partition)) as some:
+        with closing(prefetched(results(partition), source.interrupt)) as some:
             for pieces, origin in some:
                 spool.append(gathered.add(pieces, origin))
     schema = gathered.schema(source.schema)
