@@ -63,6 +63,8 @@ def _loads(run: RunState) -> Iterator[str]:
     filtered = 0
     for step in run.steps:
         facts = step.details
+        if "slice" in facts:  # its rows were summed up, not filtered out
+            continue
         if "rows" not in facts:
             filtered += max((step.rows_in or 0) - (step.rows_out or 0), 0)
             continue

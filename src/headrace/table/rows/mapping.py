@@ -82,6 +82,8 @@ class Mapped(Table):
     @contextmanager
     def _running(self, context: Context) -> Iterator[tuple[Scan, Elements]]:
         context = placed(self.step, context)
+        if self.step.kind == "each_slice":
+            context.state.details["slice"] = self.step.size
         with self.source.open(context, final=True) as scan:
             if is_record(self.takes):
                 row_layout(self.takes).check(scan.schema.names)
