@@ -194,7 +194,8 @@ class Crew:
         if not finished:
             self._halted = True
             self._context.scope.cancel()
-        for _ in self._workers:
+        # One more, for a thread whose start Ctrl-C cut short.
+        for _ in range(len(self._workers) + 1):
             self._todo.put(None)
         for worker in self._workers:
             worker.job.wait()

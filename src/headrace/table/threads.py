@@ -40,9 +40,9 @@ def prefetched(
             queue.put((False, error))
 
     thread = threading.Thread(None, inherited().run, "headrace-prefetch", [produce], daemon=True)
-    thread.start()
     try:
-        while (next_up := queue.get())[0]:
+        thread.start()  # it waits for the thread, and so Ctrl-C may come from here
+        while (next_up := _next_from(queue))[0]:
             yield next_up[1]
         thread.join()  # it has nothing left to be woken from
         if next_up[1] is not None:
@@ -55,6 +55,13 @@ def prefetched(
             thread.join(0.05)
             if thread.is_alive():
                 interrupt()
+
+
+def _next_from(queue: Queue[A]) -> A:
+    # In short waits, since Python misses a Ctrl-C that comes just as a wait begins until it ends.
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=0.25)
 
 
 def mapped(
