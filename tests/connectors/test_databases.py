@@ -108,6 +108,23 @@ def test_sqlite_affinity_changes_no_value(make_target):
             sqlite.load(rows)
 
 
+@pytest.mark.parametrize(
+    ("type", "key"),
+    [
+        ("DATETIME", "2020-01-01T10:00:00"),
+        ("DATETIME", "2020-01-01 10:00:00.000000"),
+        ("UUID", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"),
+    ],
+)
+def test_a_key_in_the_users_sqlite_table_is_not_spelled_anew(make_target, type, key):
+    sqlite = make_target("sqlite")
+    sqlite.sql(
+        f"CREATE TABLE t (k {type} PRIMARY KEY, v int)", f"INSERT INTO t VALUES ('{key}', 1)"
+    )
+    sqlite.load(f"k,v\n{key},2\n", key="k")
+    assert sqlite.texts() == [(key, "2")]
+
+
 def test_decimals_in_sqlite_compare_as_numbers(make_target):
     sqlite = make_target("sqlite")
     sqlite.load("price\n9.50\n100.25\n")

@@ -99,13 +99,28 @@ def test_the_bookmark_commits_only_with_the_rows(database, make_target):
     assert step.run().rows == 4
 
 
-def test_more_rows_than_can_be_remembered_are_merged_but_never_appended(postgres, monkeypatch):
+def test_more_rows_than_can_be_remembered_are_never_appended_twice(postgres, monkeypatch):
     monkeypatch.setattr(cursors, "MOST_REMEMBERED", 2)
     postgres.sql(CREATE, "INSERT INTO t SELECT n, '', '2024-01-01' FROM generate_series(1, 3) n")
-    source = postgres.source(cursor="updated_at")
+    source, appended = postgres.source(cursor="updated_at"), postgres.table("appended")
     assert [postgres.table("merged").load(source, key="id").inserted for _ in range(2)] == [3, 0]
-    with pytest.raises(hr.StepError, match="Merge by a key instead"):
-        postgres.table("appended").load(source, mode="append")
+    assert [appended.load(source, mode="append").rows for _ in range(2)] == [3, 0]
+    postgres.sql("INSERT INTO t VALUES (4, 'tie', '2024-01-01')")
+    with pytest.raises(hr.StepError, match="cannot be told from those that were appended"):
+        appended.load(source, mode="append")
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+@pytest.mark.parametrize(
+    "change", ["ALTER n TYPE numeric(9,2)", "DROP note", "ALTER id TYPE numeric(9,1)"]
+)
+def test_a_changed_column_appends_no_row_again(postgres, key, change):
+    postgres.sql(f"CREATE TABLE t (id int {key}, n int, note text, at timestamptz DEFAULT now())")
+    postgres.sql("INSERT INTO t VALUES (1, 1), (2, 2)")
+    source, log = postgres.source(cursor="at") >> hr.select("id"), postgres.table("log")
+    log.load(source, mode="append")
+    postgres.sql(f"ALTER TABLE t {change}", "INSERT INTO t VALUES (3, 3)")
+    assert [log.load(source, mode="append").rows for _ in range(2)] == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,7 +67,8 @@ def test_deletes_can_be_ignored(synced):
     assert synced.counts(deletes="ignore") == (0, 1, 0)
     assert [row[0] for row in values(synced.replica())] == ["1", "2", "3", "4"]
     assert synced.verify().is_equal
-    assert synced.counts() == (0, 0, 2)
+    assert synced.counts() == (0, 0, 0), "leaving the option out once must not delete them"
+    assert synced.counts(deletes="mirror") == (0, 0, 2)
 
 
 def test_deletes_can_be_marked_and_a_row_can_come_back(synced):
@@ -182,10 +184,11 @@ def test_tables_without_a_key_and_named_views(pair):
     assert list(pair.sync()) == ["t"]
     for change, counts in [
         ("INSERT INTO t VALUES (1, 'x'), (2, 'y')", (2, 0, 0)),
-        ("UPDATE t SET b = 'z' WHERE a = 2", (5, 0, 5)),
-        ("DELETE FROM t WHERE a IS NULL", (4, 0, 5)),
+        ("UPDATE t SET b = 'z' WHERE a = 2", (1, 0, 1)),
+        ("DELETE FROM t WHERE a IS NULL", (0, 0, 1)),
+        ("DELETE FROM t WHERE a = 1; INSERT INTO t VALUES (1, 'x')", (0, 0, 2)),
     ]:
-        pair.sql(change)
+        pair.sql(*change.split(";"))
         assert pair.counts(tables="*,v") == counts
         pair.assert_equal("t")
         pair.assert_equal("v", tables="v")
@@ -216,9 +219,11 @@ def test_a_like_replica_gets_key_not_null_and_indexes_and_follows_them(make_pair
     for row in ("1, 'z'", "9, NULL", "9, 'a'"):
         with pytest.raises(Exception, match=r"(?i)constraint"):
             pair.target.sql(f"INSERT INTO t VALUES ({row}, 0)")
-    pair.sql("DROP INDEX by_name", "INSERT INTO t VALUES (9, 'a', 0)")
+    pair.sql("DELETE FROM t WHERE id = 2", "ALTER TABLE t ADD m int", "CREATE INDEX by_m ON t (m)")
+    pair.sync()
+    pair.sql("DROP INDEX by_m", "DROP INDEX by_name", "INSERT INTO t VALUES (9, 'a', 0, 0)")
     if kind != "sqlite":
-        pair.sql("ALTER TABLE t ALTER name DROP NOT NULL", "INSERT INTO t VALUES (8, NULL, 0)")
+        pair.sql("ALTER TABLE t ALTER name DROP NOT NULL", "INSERT INTO t VALUES (8, NULL, 0, 0)")
     pair.sync()
     pair.assert_equal()
 
@@ -298,6 +303,9 @@ def test_choosing_tables_and_columns(pair):
     ]
     assert sorted(pair.replica().texts()) == sorted(expected)
     assert pair.verify(**choice).is_equal
+    for forgetful in (pair.sync, partial(pair.verify, repair=True)):
+        with fails("'id', 'name', 'n' has been hashed or excluded so far"):
+            forgetful(tables="t")
     with fails("no table 'user'.*Did you mean 'users'"):
         pair.sync(tables="user")
     with fails("no column 't.nmae'.*Did you mean 't.name'"):

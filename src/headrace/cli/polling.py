@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from logging import LogRecord
 
 from headrace.cli.output import say
 from headrace.flow.durations import seconds_of
@@ -15,6 +16,7 @@ from headrace.workflows.workflow import Workflow
 def poll(workflow: Workflow, every: str, watchers: Sequence[Middleware]) -> None:
     """Until it is stopped. `watchers` see the first poll, and those in which something happens."""
     seconds, eventful = seconds_of(every), _OnlyEventful(watchers)
+    say.addFilter(eventful.is_unsaid)
     with suppress(KeyboardInterrupt, Cancelled):
         while True:
             start = time.monotonic()
@@ -34,7 +36,11 @@ class _OnlyEventful(Middleware):
     def __init__(self, watchers: Sequence[Middleware]) -> None:
         self._watchers = watchers
         self._last_error: str | None = None
+        self._last_notices: list[str] = []
         self.has_run = self.has_succeeded = self.was_news = False
+
+    def is_unsaid(self, record: LogRecord) -> bool:
+        return record.getMessage() not in self._last_notices
 
     @contextmanager
     def around_run(self, run: RunState) -> Iterator[None]:
@@ -48,7 +54,7 @@ class _OnlyEventful(Middleware):
                         pass
                 except HeadraceError as error:
                     say.warning("%s", error)
-        self.has_run, self._last_error = True, run.error
+        self.has_run, self._last_error, self._last_notices = True, run.error, run.notices
         self.has_succeeded |= run.status is Status.COMPLETED
 
 

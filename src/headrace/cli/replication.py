@@ -85,10 +85,13 @@ def _tell_synced(run: RunState, tables: list[Any], may_print: bool) -> None:
 
 
 def _tell_verified(run: RunState, tables: list[Any], may_print: bool) -> None:
-    differing = [t for t in tables if t["absent"] or any(t[kind] for kind in _KINDS)]
+    differing = [
+        t for t in tables if not t["exists"] or t["absent"] or any(t[kind] for kind in _KINDS)
+    ]
     for table in differing if may_print else ():
         counts = [f"{table[kind]:,} {kind}" for kind in _KINDS if table[kind]]
         counts += [f"no column {name!r} in the target" for name in table["absent"]]
+        counts += [] if table["exists"] else ["no such table in the target"]
         lines = [f"{table['table']}: {', '.join(counts)}{'; repaired' * table['repaired']}"]
         for kind, keys in table["keys"].items():
             lines += [

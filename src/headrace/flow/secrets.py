@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 # Greedy up to the last "@", since people paste passwords that hold "@" and "/" unescaped.
-_IN_AUTHORITY = re.compile(r"(://[^\s:/]*:)(\S*)(?=@)")
-_IN_ONE_URL = re.compile(r"(://[^:/]*:)(.*)(?=@)", re.DOTALL)
+_IN_AUTHORITY = re.compile(r"(:/+[^\s:/]*:)(\S*)(?=@)")
+_IN_ONE_URL = re.compile(r"(:/+[^:/]*:)(.*)(?=@)", re.DOTALL)
 _IN_QUERY = re.compile(r"((?:password|passwd|pwd|secret|token)=)([^\s&]+)", re.IGNORECASE)
 
 # A shorter secret is masked only as a whole word, or it would garble the message around it.

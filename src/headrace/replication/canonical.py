@@ -16,6 +16,7 @@ from headrace.table.render import JSON_NUMBER, render, to_json
 from headrace.table.types import Type
 
 _TEMPORAL = {"date", "time", "timestamp", "timestamptz"}
+_NOT_AS_RENDERED = {"nested", "float32", "float64"}  # SQLite keeps no negative zero
 _TEMPORAL_SPELLINGS = [
     (r"^(\d+-\d\d-\d\d) \(BC\)(.*)", r"\1\2 BC"),
     (r"^(\d+-\d\d-\d\d)T", r"\1 "),
@@ -36,7 +37,11 @@ def canonical(batch: Batch, name: str, source: Type, target: Type) -> pa.Array:
     if source.is_text or (target.is_text and source.family in _TEMPORAL):
         text = batch.text(name)  # text reaches a text column as it was spelled
         return text if source.is_text else _meant(text, source)
-    if source.bare == target.bare and source.meaning is None and source.family != "nested":
+    if (
+        source.bare == target.bare
+        and source.meaning is None
+        and source.family not in _NOT_AS_RENDERED
+    ):
         return batch.checked(name, render)
     return batch.checked(name, lambda values: _of(values, own, source, target))
 
@@ -47,7 +52,7 @@ def _of(values: pa.Array, own: Type, source: Type, target: Type) -> pa.Array:
         other = Type.of(target.arrow.value_field) if target.is_list else types.TEXT
         try:
             if not own.is_list:
-                held = types.JSON if element.family in ("json", "nested") else types.TEXT
+                held = types.JSON if element.family == "nested" else types.TEXT
                 own, values = _list_of(held), convert(values, own, _list_of(held))
         except ValueError:
             return render(values)
@@ -66,7 +71,8 @@ def _list_of(element: Type) -> Type:
 def _meant(text: pa.Array, source: Type) -> pa.Array:
     if source.is_number:
         text = arrays.patched(text, arrays.matches(text, r"-?[\d.]+[eE][+-]?\d{1,4}"), _number)
-        return pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+        text = pc.replace_substring_regex(text, r"^(-?\d+)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+        return pc.replace_substring_regex(text, "^-0$", "0")
     if source.family in _TEMPORAL:
         for pattern, replacement in _TEMPORAL_SPELLINGS:
             text = pc.replace_substring_regex(text, pattern, replacement)

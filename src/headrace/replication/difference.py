@@ -10,6 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.connectors.databases.mirroring import ROW_HASH
+from headrace.connectors.matching import paired
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, listed
@@ -57,21 +59,27 @@ def compare(source: Table, target: Table, key: Sequence[str], context: Context) 
             scratch() as db,
         ):
             our_types, their_types = types.types_of(ours.schema), types.types_of(theirs.schema)
-            their_names = {name: find(name, their_types) for name in our_types}
+            their_names = {
+                name: theirs if theirs in their_types else None
+                for name, theirs in paired(list(our_types), list(their_types)).items()
+            }
+            held_as = {n: their_types.get(their_names[n] or "", types.NULL) for n in our_types}
 
             def texts(names: Mapping[str, str | None], batch: Batch) -> dict[str, list[pa.Array]]:
                 values = {
-                    name: canonical(
-                        batch,
-                        own,
-                        our_types[name],
-                        their_types.get(their_names[name] or "", types.NULL),
-                    )
+                    name: canonical(batch, own, our_types[name], held_as[name])
                     if own
                     else pa.nulls(len(batch), pa.string())
                     for name, own in names.items()
                 }
-                return {"key": [values[name] for name in key], "row": list(values.values())}
+                # A key that the target holds as text is another key there if it is spelled anew.
+                keys = [
+                    batch.text(own)
+                    if (own := names[name]) and _is_spelled(held_as[name])
+                    else values[name]
+                    for name in key
+                ]
+                return {"key": keys, "row": list(values.values())}
 
             their_key = [found for name in key if (found := their_names[name])] or None
             left = Hashed.of(db, "source", ours, partial(texts, {n: n for n in our_types}), context)
@@ -90,13 +98,19 @@ def first_keys(rows: Picked, key: Sequence[str], most: int) -> list[str]:
     """Each as a JSON object. Without a key, it is the whole row."""
     found: list[str] = []
     known = types.types_of(rows.scan.schema)
-    names = [name for wanted in key if (name := find(wanted, known))] or list(known)
+    names = [name for wanted in key if (name := find(wanted, known))] or [
+        n for n in known if n != ROW_HASH
+    ]
     with closing(rows.scan.batches()) as batches:
         while len(found) < most and (batch := next(batches, None)) is not None:
             batch = batch.head(most - len(found))
             members = {name: batch.json(name, known[name]) for name in names}
             found += json_objects(members, len(batch)).to_pylist()
     return found
+
+
+def _is_spelled(type: types.Type) -> bool:
+    return type.is_text or (type.meaning is types.Meaning.NUMERIC and type.native is None)
 
 
 def _refuse_repeats(db: Any, key: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """One pass over the chosen tables, all in one snapshot of the source and several at a time."""
 
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -8,7 +9,7 @@ from threading import Lock
 from typing import TypeVar
 
 from headrace.connectors.databases.cursors import Cursor, Window, Writers
-from headrace.connectors.databases.dialect import TableName
+from headrace.connectors.databases.dialect import RefusedError, TableName
 from headrace.connectors.databases.reader import OvertakenError, Reader
 from headrace.connectors.location import Location
 from headrace.connectors.replicas import database_connector, open_replica
@@ -16,6 +17,7 @@ from headrace.connectors.replicas.replica import Replica
 from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
 from headrace.flow.errors import HeadraceError, UsageError, explain
+from headrace.flow.names import listed
 from headrace.replication.bookmark import Bookmark
 from headrace.replication.settings import Deletes, Settings
 from headrace.replication.source import SourceTable
@@ -30,6 +32,8 @@ _MOST_PASSES = 10
 class Failed:
     reason: str
     is_overtaken: bool = False
+    is_refused: bool = False
+    """Whether a constraint refused it, which another table's rows may yet satisfy."""
 
 
 class Pass:
@@ -47,6 +51,8 @@ class Pass:
         if self._survey.identity == self._identity:
             raise UsageError("the source and the target are the same database")
         self._floors = self._cursor_floors() if settings.cursor else {}
+        if settings.cursor and not self._floors:
+            context.notice(f"no table has a column {listed(settings.cursor)}, so no cursor is used")
         self._writers = Writers.after_a_moment(reader) if self._floors else Writers(frozenset())
         reader.freeze(self.tables)
         self._described = reader.describe(self.tables)
@@ -80,7 +86,8 @@ class Pass:
                 return work(self._table_sync(table))
             except Exception as error:
                 self._context.checkpoint()
-                return Failed(self._context.mask(explain(error)), isinstance(error, OvertakenError))
+                reason = self._context.mask(explain(error))
+                return Failed(reason, isinstance(error, OvertakenError), _is_refusal(error))
             finally:
                 done.append(table)
                 self._context.state.progress = len(done) / len(self.tables)
@@ -108,7 +115,8 @@ class Pass:
         if table in self._floors:
             cursor, floor = self._floors[table]
             cursor, old = replace(cursor, source=source.side.sql), job.old and job.old.position
-            job.window = Window(reader, cursor, list(source.columns), old, floor, self._writers)
+            types = {name: column.declared for name, column in source.columns.items()}
+            job.window = Window(reader, cursor, list(types), types, old, floor, self._writers)
         return job
 
     def _cursor_floors(self) -> dict[TableName, tuple[Cursor, str | None]]:
@@ -132,6 +140,10 @@ class Pass:
                 self._has_types = True
 
 
+def _is_refusal(error: Exception) -> bool:
+    return isinstance(error, RefusedError) or isinstance(error.__context__, RefusedError)
+
+
 def until_settled(
     source: Location,
     target: Location,
@@ -140,6 +152,7 @@ def until_settled(
     work: Callable[[TableSync], T],
 ) -> Iterator[dict[TableName, T | Failed]]:
     """The results of one pass, and of further ones for as long as others' work comes between."""
+    refused_before = sys.maxsize
     for turns_left in reversed(range(_MOST_PASSES)):
         try:
             with Pass.opened(source, target, settings, context) as current:
@@ -151,7 +164,10 @@ def until_settled(
                 raise
             continue
         yield results
-        if not any(
-            isinstance(result, Failed) and result.is_overtaken for result in results.values()
-        ):
+        failures = [result for result in results.values() if isinstance(result, Failed)]
+        refused = sum(failure.is_refused for failure in failures)
+        # The target's foreign keys may want the tables in another order.
+        makes_progress = 0 < refused < min(refused_before, len(results))
+        refused_before = refused
+        if not makes_progress and not any(failure.is_overtaken for failure in failures):
             return

@@ -45,14 +45,15 @@ class VerifiedTable:
     keys: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """The first keys that are `missing`, `extra` and `changed`."""
     absent: Sequence[str] = ()
-    """The columns that the target lacks, which is all of them if it lacks the table."""
+    """The columns that the target lacks."""
+    exists: bool = True
     repaired: bool = False
     error: str | None = None
 
     @property
     def is_equal(self) -> bool:
         """Whether it is now."""
-        differs = self.missing or self.extra or self.changed or self.absent
+        differs = self.missing or self.extra or self.changed or self.absent or not self.exists
         return self.error is None and (self.repaired or not differs)
 
 

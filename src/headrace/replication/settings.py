@@ -29,7 +29,8 @@ class Settings:
     transforms: dict[str, Any] = field(default_factory=dict)
     cursor: tuple[str, ...] = ()
     lookback: str = "1h"
-    deletes: Deletes = Deletes.MIRROR
+    deletes: Deletes | None = None
+    """With none, as in the last sync of each table, and at first mirror."""
     format: str | None = None
     adopt: bool = False
     dry_run: bool = False

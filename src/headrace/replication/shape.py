@@ -16,6 +16,8 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True):
     columns: dict[str, str]
     """The source's, with their declared types."""
     nullable: list[str]
+    withheld: list[str]
+    """Those that are hashed or excluded."""
     key: list[str]
     """The source's own, which a transform may rename or lose."""
     indexes: dict[str, tuple[bool, str]]
@@ -35,6 +37,11 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True):
         return Shape(
             columns={n: "a hash" if n in source.hashed else columns[n].declared for n in columns},
             nullable=[name for name, column in columns.items() if not column.required],
+            withheld=[
+                c.name
+                for c in source.described.columns
+                if c.name in source.hashed or c.name not in columns
+            ],
             key=list(source.own_key),
             indexes=indexes,
             recipe=source.recipe,
@@ -56,7 +63,6 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True):
         had, now = old.indexes if old else {}, self.indexes
         return replace(
             blueprint,
-            retyped=self.retyped(old),
             new_indexes=[Index(name, *now[name]) for name in now if had.get(name) != now[name]],
             old_indexes=[name for name in had if had[name] != now.get(name)],
         )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
@@ -24,10 +25,9 @@ from headrace.replication.settings import Settings, columns_matching
 from headrace.table import types
 from headrace.table.batch import Batch
 from headrace.table.plan import Scan, Table, require_table
-from headrace.table.transforms import with_column
 
-# What a user's step does cannot be read from it, so it is known only within one process.
-_PROCESS = os.urandom(8).hex()
+# What a user's step does cannot be read from it, so only the very same step counts as the same.
+_TOKENS: WeakKeyDictionary[Step[Any, Any], bytes] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Side:
     condition: str = "1 = 1"
     streams: bool = True
 
-    def select(self, columns: Sequence[str], condition: str = "1 = 1") -> Table:
-        query = f"SELECT {name_list(columns)} {self.clauses(condition)}"
+    def select(self, columns: Sequence[str], condition: str = "1 = 1", more: str = "") -> Table:
+        query = f"SELECT {name_list(columns)}{more and ', '}{more} {self.clauses(condition)}"
         return self.reader.select(query, self.name, streams=self.streams)
 
     def clauses(self, condition: str = "1 = 1") -> str:
@@ -102,7 +102,10 @@ class SourceTable:
     @property
     def recipe(self) -> str:
         """Differs whenever the same source rows might arrive differently."""
-        step = self.transform and (_PROCESS, id(self.transform), dict(self._context.inputs))
+        step = self.transform and (
+            _TOKENS.setdefault(self.transform, os.urandom(8)),
+            dict(self._context.inputs),
+        )
         return sha256(repr((self.hashed, self.hashed and self._salt, step)).encode()).hexdigest()[
             :16
         ]
@@ -143,12 +146,20 @@ class _Shaped(Table):
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
         with self.source.open(context, final=final) as scan:
-            for name in scan.schema.names:
-                if name in self.hashed:
-                    scan = with_column(scan, name, types.TEXT, partial(_hashes, name, self.salt))
-                elif self.as_text:
-                    scan = with_column(scan, name, types.TEXT, partial(Batch.text, name=name))
-            yield _checking(scan, context)
+            known = types.types_of(scan.schema)
+            made = {
+                name: partial(_hashes, name, self.salt)
+                if name in self.hashed
+                else partial(Batch.text, name=name)
+                for name in known
+                if self.as_text or name in self.hashed
+            }
+            schema = types.schema_of(known | dict.fromkeys(made, types.TEXT))
+
+            def shaped(batch: Batch) -> Batch:
+                return batch.project(schema, {n: made[n](batch) if n in made else n for n in known})
+
+            yield _checking(scan.through(shaped, schema) if made else scan, context)
 
 
 def _checking(scan: Scan, context: Context) -> Scan:

@@ -26,7 +26,7 @@ from headrace.table.plan import Table
 Transforms = Mapping[str, Step[Table, Table] | Callable[[Table], Table]]
 
 _ONLY_FOR_SYNC = ["cursor", "lookback", "deletes", "adopt", "dry_run"]
-_MOST_NAMED = 5
+_MOST_NAMED = 20
 
 
 def sync(
@@ -194,6 +194,8 @@ def _added(earlier: SyncedTable | None, later: SyncedTable) -> SyncedTable:
 def _raise_for(result: Synced | Verified, troubles: Mapping[str, str]) -> None:
     named = [f"table {table}: {trouble}" for table, trouble in troubles.items()]
     if len(named) > _MOST_NAMED:
-        named[_MOST_NAMED:] = [f"and {len(named) - _MOST_NAMED} more tables"]
+        named[_MOST_NAMED:] = [
+            f"and {len(named) - _MOST_NAMED} more tables, whose errors --json and the history have"
+        ]
     if named:
         raise ReplicationError("\n".join(named), result)

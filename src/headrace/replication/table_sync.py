@@ -5,22 +5,30 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from headrace.connectors.contract import Mode, WriteOptions
 from headrace.connectors.databases.cursors import Window
-from headrace.connectors.databases.mirroring import DELETED_AT, Blueprint, MirrorLoad
+from headrace.connectors.databases.fitting import MisfitError
+from headrace.connectors.databases.mirroring import Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.loading import run_load
+from headrace.connectors.matching import paired
 from headrace.connectors.replicas.replica import SYNC, Held, Replica
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
-from headrace.flow.names import find, listed
+from headrace.flow.names import find
 from headrace.replication.bookmark import Bookmark
 from headrace.replication.comparing import compared
 from headrace.replication.probe import Probe, probe
+from headrace.replication.refusals import (
+    has_columns,
+    refuse_disclosure,
+    refuse_others_rows,
+    refuse_unfit_key,
+)
 from headrace.replication.results import SyncedTable
 from headrace.replication.settings import Deletes, Settings
 from headrace.replication.shape import Shape
@@ -30,8 +38,6 @@ from headrace.table.plan import Table
 if TYPE_CHECKING:
     from headrace.replication.difference import Difference
     from headrace.table.picking import Picked
-
-_ADOPT = "If it is meant to be this replica, use adopt, which makes its rows equal the source's"
 
 
 class _DriftError(Exception):
@@ -56,18 +62,38 @@ class TableSync:
             stored is not None and self.held.columns and self.held.is_ours >= stored.made
         )
         self.stored, self.old = stored, stored if is_own and is_same_table else None
-        self.deletes = self.settings.deletes
+        # Rows that were kept so far are not deleted because the option was left out once.
+        self.deletes = self.settings.deletes or (self.old.deletes if self.old else Deletes.MIRROR)
+        self._misfits: list[str] = []
 
     def run(self) -> SyncedTable:
-        self._refuse_others_rows()
-        source, probed = self.source, self.probe
-        is_as_left = self._is_as_left()
+        if self.held.error:
+            raise HeadraceError(self.held.error)
+        if self.old and not self.settings.adopt:
+            refuse_disclosure(self.source, self.old)
+        elif not self.settings.adopt:
+            refuse_others_rows(self.held, self.stored, self._owner)
+        return self.refitting(self._bring_in_step)
+
+    def refitting(self, write: Callable[[], SyncedTable]) -> SyncedTable:
+        """A column that cannot take a new value gets the type that a first sync would give it."""
+        while True:
+            try:
+                return write()
+            except MisfitError as error:
+                if error.column in (None, *self._misfits) or not self.held.is_ours:
+                    raise
+                self._misfits.append(error.column or "")
+
+    def _bring_in_step(self) -> SyncedTable:
+        source, probed, held = self.source, self.probe, self.held
+        is_as_left = self._is_as_left() and not self._misfits
         if self.old and is_as_left and not probed.has_news and probed.rows == self.old.source_rows:
             return self._result("unchanged", probed.method)
-        self._refuse_unfit_key()
-        only_has_sources = all(find(name, source.names) for name in self.held.columns)
+        refuse_unfit_key(source, held, self.old, self.deletes)
+        only_has_sources = set(held.columns) <= set(paired(source.names, held.columns).values())
         may_reload = self.deletes is Deletes.MIRROR and only_has_sources
-        if not self.held.has_rows or (may_reload and self._shape.retyped(self._old_shape)):
+        if not held.has_rows or not has_columns(held, source.key) or (may_reload and self._retyped):
             return self.reload()
         can_merge = source.key and source.transform is None and not self.settings.dry_run
         if is_as_left and probed.news is not None and can_merge:
@@ -103,9 +129,7 @@ class TableSync:
             rows = difference.missing | difference.changed
             extra = None if self.deletes is Deletes.IGNORE else difference.extra
             counts = [len(difference.missing), len(difference.changed)]
-        if extra and not source.key:
-            return self.reload()
-        if source.key and self._shape.retyped(self._old_shape):
+        if source.key and self._retyped:
             rows = source.rows()  # a cast in the target need not give what the source's gave
         if not self.settings.dry_run:
             self._write(rows, Mode.MERGE if source.key else Mode.APPEND, None, lambda _: extra)
@@ -156,6 +180,8 @@ class TableSync:
                     self.held.columns
                 ):
                     raise OvertakenError("another run wrote the table meanwhile")
+                if not key and (copies := removals(load)):
+                    load.remove_copies(copies)
                 yield load
 
         def finish(load: MirrorLoad) -> None:
@@ -163,7 +189,7 @@ class TableSync:
                 raise OvertakenError(
                     f"it has {expected:,} rows to send, and {load.received:,} came"
                 )
-            if keys := removals(load):
+            if key and (keys := removals(load)):
                 load.remove(keys)
             if bookmark := self.bookmark(load.is_ours):
                 load.keep_bookmark(SYNC, str(bookmark))
@@ -171,7 +197,7 @@ class TableSync:
         self.before_writing()
         rows = as_text(rows) if self.replica.holds_only_text else rows
         # A retry must look afresh, and not take an earlier attempt's receipt for its own.
-        loaded = run_load(rows, begin, options, replace(self.context, attempt=1), finish)
+        loaded = run_load(rows, begin, options, self.context.but(attempt=1), finish)
         return loaded.inserted, loaded.updated
 
     def bookmark(self, made: bool) -> Bookmark | None:
@@ -198,7 +224,7 @@ class TableSync:
             or (old.deletes, old.shape) != (self.deletes, self._shape)
         ):
             return False
-        if not all(find(name, held.columns) for name in self.source.untouched):
+        if not has_columns(held, list(self.source.untouched)):
             return False
         if old.rows is None or held.live_rows is None:
             side = self.source.side
@@ -212,34 +238,20 @@ class TableSync:
         with self.source.rows(columns=self.source.names[:1]).open(self.context, final=True) as scan:
             return sum(map(len, scan.batches()))
 
-    def _refuse_others_rows(self) -> None:
-        stored = self.stored
-        if self.held.error:
-            raise HeadraceError(self.held.error)
-        if self.old or not self.held.has_rows or self.settings.adopt:
-            return
-        if stored and (stored.source, stored.table) != self._owner:
-            raise HeadraceError(
-                f"the target has it from {stored.table} in {stored.source}. {_ADOPT}"
-            )
-        raise HeadraceError(f"the target has a filled table that this sync did not make. {_ADOPT}")
-
-    def _refuse_unfit_key(self) -> None:
-        key = list(self.source.key)
-        if self.old and self.old.key not in ([], key):
-            raise HeadraceError(
-                f"its key changed from {listed(self.old.key)} to {listed(key) or 'none'}. "
-                "Drop the table in the target, and the next sync makes it again"
-            )
-        if self.deletes is Deletes.MARK and not key:
-            raise HeadraceError("without a key, deleted rows cannot be marked. Sync it on its own")
-        if self.deletes is Deletes.MARK and find(DELETED_AT, self.source.names):
-            raise HeadraceError(f"it has a column {DELETED_AT} already. Exclude that column")
-
     def _blueprint(self) -> Blueprint:
-        source, marks = self.source, self.deletes is Deletes.MARK
-        blueprint = Blueprint(source.key, source.untouched, self._is_alike, marks=marks)
+        blueprint = Blueprint(
+            self.source.key,
+            self.source.untouched,
+            self._is_alike,
+            self._retyped,
+            keeps_rows=self.deletes is not Deletes.MIRROR,
+            marks=self.deletes is Deletes.MARK,
+        )
         return self._shape.applied_to(blueprint, self._old_shape)
+
+    @property
+    def _retyped(self) -> list[str]:
+        return [*self._shape.retyped(self._old_shape), *self._misfits]
 
     def _result(
         self, action: str, method: str | None, inserted: int = 0, updated: int = 0, deleted: int = 0

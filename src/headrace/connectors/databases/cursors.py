@@ -25,6 +25,7 @@ import pyarrow as pa
 from headrace.connectors.databases.dialect import literal, name_list
 from headrace.connectors.databases.reader import PREPARED, Reader
 from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted
 from headrace.table import arrays
 from headrace.table.plan import Batches, Scan, Table
@@ -32,6 +33,7 @@ from headrace.table.types import Type
 
 MOST_REMEMBERED = 1_000_000
 _PATIENCE_SECONDS = 0.5
+_NUMBER = re.compile(r"-?[\d.]+(e[+-]?\d+)?")
 _HASH = "_headrace_hash"
 
 
@@ -54,13 +56,16 @@ class Cursor:
         column = next(filter(None, (find(column, types) for column in wanted)), None)
         return None if column is None else Cursor(name, source, column, types[column].is_text)
 
+    def literal(self, value: str) -> str:
+        return value if _NUMBER.fullmatch(value) and not self.is_text else literal(value)
+
     def floor(self, reader: Reader, lookback: float) -> str | None:
         """A value, in SQL, that no transaction which begins from now on will write below."""
         query = f"SELECT CAST(max({quoted(self.column)}) AS TEXT) FROM {self.source}"
         [(highest,)] = reader.rows(query, self.values)
         if highest is None or highest == "-infinity":
             return None
-        if re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?", highest):
+        if _NUMBER.fullmatch(highest):
             return literal(highest) if self.is_text else str(math.floor(Decimal(highest)))
         if not re.match(r"\d{4,}-\d\d-\d\d|infinity", highest):
             return literal(highest)
@@ -101,6 +106,8 @@ class Window:
     reader: Reader
     cursor: Cursor
     columns: Sequence[str]
+    known_by: Mapping[str, str]
+    """The columns whose hash tells a row from those already sent, each with its type."""
     old: Any
     floor: str | None
     writers: Writers
@@ -108,8 +115,8 @@ class Window:
     def __post_init__(self) -> None:
         if not self.old or self.old.get("cursor") != self.cursor.column:
             self.old = None
-        elif not set(self.old["columns"]) <= set(self.columns):
-            self.old = {**self.old, "columns": self.columns, "seen": None}
+        elif not self.old["known_by"].items() <= self.known_by.items():
+            self.old = {**self.old, "seen": None}
 
     @cached_property
     def position(self) -> dict[str, Any]:
@@ -119,40 +126,63 @@ class Window:
             if waiting and not self.writers.open.intersection([*waiting["for"], PREPARED]):
                 floor, waiting = waiting["floor"], None
             waiting = waiting or {"floor": self.floor, "for": sorted(self.writers.open)}
-        hashes = self._hashes(floor, self.columns)
-        seen = None if hashes is None else base64.b64encode(hashes.tobytes()).decode()
-        columns = {"cursor": self.cursor.column, "columns": list(self.columns)}
-        return {**columns, "floor": floor, "waiting": waiting, "seen": seen}
-
-    @property
-    def is_blind(self) -> bool:
-        """Whether rows that were sent before will be sent again."""
-        return self.old is not None and self.old["seen"] is None
+        highest = f"CAST(max({quoted(self.cursor.column)}) AS TEXT)"
+        [(rows, top)] = self._ask(f"SELECT count(*), {highest} {self._from(floor)}")
+        hashes = self._hashes(floor, list(self.known_by)) if rows <= MOST_REMEMBERED else None
+        return {
+            "cursor": self.cursor.column,
+            "floor": floor,
+            "waiting": waiting,
+            "rows": rows,
+            "top": top,
+            "known_by": dict(self.known_by),
+            "seen": None if hashes is None else base64.b64encode(hashes.tobytes()).decode(),
+        }
 
     def has_news(self) -> bool:
-        if self.old is None or self.is_blind:
+        if self.old is None or self.old["seen"] is None:
             return True
-        hashes = self._hashes(self.old["floor"], self.old["columns"])
+        hashes = self._hashes(self.old["floor"], list(self.old["known_by"]))
         return hashes is None or bool(_Unseen(self.old["seen"]).among(hashes).any())
 
-    def rows(self) -> Table:
-        cursor, select = self.cursor, name_list(self.columns)
-        source = self._from(self.old and self.old["floor"])
-        if not (self.old and self.old["seen"]):
-            return self.reader.select(f"SELECT {select} {source}", cursor.name, cursor.values)
-        query = f"SELECT {select}, {self.reader.row_hash(self.old['columns'])} AS {_HASH} {source}"
-        return _Fresh(self.reader.select(query, cursor.name, cursor.values), self.old["seen"])
+    def rows(self, *, only_once: bool = False) -> Table:
+        """The new rows. Where their hashes are not remembered, old ones may be among them."""
+        cursor, select, old = self.cursor, name_list(self.columns), self.old
+        source = self._from(old and old["floor"])
+        if old and old["seen"]:
+            row_hash = self.reader.row_hash(list(old["known_by"]))
+            query = f"SELECT {select}, {row_hash} AS {_HASH} {source}"
+            return _Fresh(self.reader.select(query, cursor.name, cursor.values), old["seen"])
+        if old and old["rows"] and only_once:
+            source = self._above_the_top(source)
+        return self.reader.select(f"SELECT {select} {source}", cursor.name, cursor.values)
+
+    def _above_the_top(self, window: str) -> str:
+        """If the rows up to the old highest value are as many as before, none of them is new."""
+        top, column = self.old["top"], quoted(self.cursor.column)
+        above = f"{column} IS NOT NULL" if top is None else f"{column} > {self.cursor.literal(top)}"
+        [(rows,)] = self._ask(f"SELECT count(*) {window} AND NOT coalesce({above}, false)")
+        if rows != self.old["rows"]:
+            raise HeadraceError(
+                f"the new rows of {self.cursor.name} cannot be told from those that were appended: "
+                f"its columns changed, or over {MOST_REMEMBERED:,} rows lie within the look-back. "
+                "Merge by a key, or empty the target to have it filled again"
+            )
+        return f"{window} AND {above}"
 
     def _from(self, floor: str | None) -> str:
         column = quoted(self.cursor.column)
-        condition = f" WHERE {column} >= {floor} OR {column} IS NULL" if floor else ""
-        return f"FROM {self.cursor.source}{condition}"
+        condition = f"{column} >= {floor} OR {column} IS NULL" if floor else "1 = 1"
+        return f"FROM {self.cursor.source} WHERE ({condition})"
 
     def _hashes(self, floor: str | None, columns: Sequence[str]) -> Any:
         """Those of the rows from a floor up. None if there are too many to remember."""
         query = f"SELECT {self.reader.row_hash(columns)} {self._from(floor)}"
-        rows = self.reader.rows(f"{query} LIMIT {MOST_REMEMBERED + 1}", self.cursor.values)
+        rows = self._ask(f"{query} LIMIT {MOST_REMEMBERED + 1}")
         return None if len(rows) > MOST_REMEMBERED else np.sort(np.array(rows, "<i8").ravel())
+
+    def _ask(self, query: str) -> list[Any]:
+        return self.reader.rows(query, self.cursor.values)
 
 
 class _Unseen:

@@ -178,8 +178,12 @@ class Database(ABC):
     def bulk(self, columns: Sequence[Column], carriers: Sequence[Type]) -> Bulk: ...
 
     @abstractmethod
-    def retype(self, table: TableName, old: Column, new: Column) -> None:
+    def retype(self, table: TableName, old: Column, new: Column, keeps_values: bool = True) -> None:
         """Give a column another type, or let it hold nulls."""
+
+    @abstractmethod
+    def row_handle(self, columns: Sequence[str]) -> tuple[str, str]:
+        """SQL for a row's place in its table, and for its hash as `Reader.row_hash` gives it."""
 
     @abstractmethod
     def script(self, sql: str, values: Mapping[str, Any]) -> list[Any]:

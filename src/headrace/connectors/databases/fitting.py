@@ -29,8 +29,8 @@ class Feed:
     column: Column
     is_key: bool
     may_widen: bool
-    may_become_text: bool = False
-    """For a replica, which must follow its source even to a value of another kind."""
+    keeps_text: bool = False
+    """For a replica, where text must stay text even if it reads as a number, or as nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Fitter:
         while len(encoded) < len(self.shape.feeds):
             try:
                 encoded.append(_encode(batch, self.shape, len(encoded)))
-            except _MisfitError:
+            except MisfitError:
                 wider = self._widened(batch, len(encoded))
                 if wider is None:
                     raise
@@ -84,25 +84,24 @@ class Fitter:
     def _widened(self, batch: Batch, index: int) -> Shape | None:
         feeds = self.shape.feeds
         feed = feeds[index]
-        columns = self._database.widenings(feed.column, feed.type) if feed.may_widen else []
-        if feed.may_become_text and feed.type.arrow == pa.string():
-            columns.append(self._database.column_for(feed.column.name, types.TEXT))
-        for column in columns:
+        for column in self._database.widenings(feed.column, feed.type) if feed.may_widen else ():
             wider = replace(feed.column, declared=column.declared, type=column.type)
             shape = self._shaped([*feeds[:index], replace(feed, column=wider), *feeds[index + 1 :]])
-            with suppress(_MisfitError):
+            with suppress(MisfitError):
                 _encode(batch, shape, index)
                 return shape
         return None
 
 
-class _MisfitError(DataError):
-    pass
+class MisfitError(DataError):
+    """A value that its column's type cannot hold."""
 
 
 def _encode(batch: Batch, shape: Shape, index: int) -> Any:
     feed, carrier = shape.feeds[index], shape.carriers[index]
     try:
+        if feed.keeps_text and feed.type.is_text and carrier.bare != feed.type.bare:
+            batch.checked(feed.source, _refuse_text)
         if feed.may_widen:
             _refuse_codes(batch, feed, carrier)
         values = batch.converted(feed.source, feed.type, carrier)
@@ -110,11 +109,16 @@ def _encode(batch: Batch, shape: Shape, index: int) -> Any:
     except DataError as error:
         advice = "" if ". " in error.reason else ". Correct the value, or change the column's type"
         reason = f"does not fit {feed.column.declared}: it {error.reason}{advice}"
-        raise _MisfitError(reason, error.place, error.column, error.value) from None
+        raise MisfitError(reason, error.place, error.column, error.value) from None
     if feed.is_key or feed.column.required:
         why = "it is part of the key" if feed.is_key else "the column is NOT NULL"
         refuse_nulls(values, feed.source, batch.origin, why)
     return encoded
+
+
+def _refuse_text(text: pa.Array) -> None:
+    if text.null_count < len(text):
+        raise ValueError("is text")
 
 
 def _refuse_codes(batch: Batch, feed: Feed, carrier: Type) -> None:

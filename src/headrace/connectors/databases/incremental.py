@@ -7,13 +7,13 @@ from dataclasses import replace
 from hashlib import sha256
 
 from headrace.connectors.contract import Mode
-from headrace.connectors.databases.cursors import MOST_REMEMBERED, Cursor, Window, Writers
+from headrace.connectors.databases.cursors import Cursor, Window, Writers
 from headrace.connectors.databases.queries import subquery
 from headrace.connectors.databases.reader import Reader, Selection
 from headrace.connectors.loading import current_load
 from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.errors import UsageError
 from headrace.flow.names import UnknownNameError
 from headrace.table.plan import Scan
 from headrace.table.types import types_of
@@ -30,8 +30,8 @@ def scan_news(
         raise UsageError("a cursor reads only what is new, so its write must append or merge")
     options, values = selection.options, selection.values
     tables = [] if options.table is None else [reader.find(options.table)]
-    described = [table.table.sql for table in reader.describe(tables).values()]
-    source = described[0] if described else f"{subquery(options.query or '')} AS source"
+    described = next(iter(reader.describe(tables).values()), None)
+    source = described.table.sql if described else f"{subquery(options.query or '')} AS source"
     # The bookmark is read first: under the target's lock, and before the source's snapshot.
     owner = json.dumps([reader.identity(), source, values], default=str, sort_keys=True)
     name = f"cursor {sha256(owner.encode()).hexdigest()[:16]}"
@@ -47,13 +47,11 @@ def scan_news(
     floor = cursor.floor(reader, seconds_of(options.lookback))
     writers = Writers.after_a_moment(reader)
     reader.freeze(tables)
-    window = Window(reader, cursor, list(types), old and json.loads(old), floor, writers)
-    if writing.mode is Mode.APPEND and (window.position["seen"] is None or window.is_blind):
-        raise HeadraceError(
-            f"the rows of {label} that were appended already cannot be told from new ones: a "
-            f"column is gone, or over {MOST_REMEMBERED:,} rows lie within the look-back. "
-            "Merge by a key instead"
-        )
+    # To an append, a row with the same key and stamp is the same row, whatever else has changed.
+    appends = writing.mode is Mode.APPEND
+    names = [*described.key, cursor.column] if appends and described and described.key else types
+    known_by = {name: repr(types[name].native) for name in names}
+    window = Window(reader, cursor, list(types), known_by, old and json.loads(old), floor, writers)
     load.keep_bookmark(name, json.dumps(window.position))
-    with window.rows().open(context, final=final) as scan:
+    with window.rows(only_once=appends).open(context, final=final) as scan:
         yield scan

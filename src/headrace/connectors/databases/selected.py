@@ -44,6 +44,24 @@ def outside_calendar(alias: str) -> str:
     return f"({alias} < '0001-01-01' OR {alias} > '9999-12-31 23:59:59.999999')"
 
 
+def _as_text(column: Selected) -> str:
+    """Ordinary values are spelled as they are when typed, so that a key stays the same key."""
+    text = f"CAST({column.alias} AS TEXT)"
+    return (
+        f"regexp_replace({text}, '[+]00$', '+00:00')"
+        if column.type.family == "timestamptz"
+        else text
+    )
+
+
+def _any_of(conditions: Sequence[str]) -> str:
+    """As a balanced tree, since parsers limit an expression's depth."""
+    if len(conditions) < 2:
+        return "".join(conditions)
+    half = len(conditions) // 2
+    return f"({_any_of(conditions[:half])} OR {_any_of(conditions[half:])})"
+
+
 @dataclass(frozen=True)
 class Selecting:
     """A table or query, and the ways to fetch expressions from it."""
@@ -79,7 +97,7 @@ class Selecting:
         answers = self.aggregate(", ".join(f"bool_or({column.odd})" for column in doubtful))
         odd = {column.name for column, answer in zip(doubtful, answers, strict=True) if answer}
         as_text = [
-            replace(c, sql=f"CAST({c.alias} AS TEXT)", type=types.as_text(c.type), odd=None)
+            replace(c, sql=_as_text(c), type=types.as_text(c.type), odd=None)
             if c.name in odd
             else c
             for c in self.columns
@@ -107,7 +125,7 @@ class _Reader:
 
     def read(self, partition: Any) -> Batches:
         source, schema = self.source, self.schema
-        flag = " OR ".join(column.odd for column in source.columns if column.odd)
+        flag = _any_of([column.odd for column in source.columns if column.odd])
         wanted = [column.sql for column in source.columns] + [flag] * bool(flag)
         select = ", ".join(f"{sql} AS v{index}" for index, sql in enumerate(wanted))
         first = 1

@@ -36,6 +36,7 @@ from headrace.flow.state import RunState, StepState
 FORMATS = ["parquet", "csv"]
 
 _MANIFESTS = "_headrace"
+_AS_WRITTEN = {"delimiter": ",", "skip": 0, "keep_blank_rows": True, "types": {"*": "text"}}
 _TABLE = TableName(None, "rows")
 
 
@@ -132,7 +133,7 @@ class FolderReplica(Replica):
     def _import(self, copy: DatabaseReplica, table: TableName) -> None:
         file, context = Location.of(self._file(table)), self._private_context()
         connector = connector_for(file)
-        given = {"delimiter": ",", "types": {"*": "text"}} if self.holds_only_text else {}
+        given = _AS_WRITTEN if self.holds_only_text else {}
         rows = connector.read(file, checked_options(connector.read_options, given, ""), context)
         options = WriteOptions()
         run_load(rows, lambda: copy.begin(_TABLE, options, Blueprint()), options, context)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -36,6 +37,11 @@ def is_table(table: TableName) -> str:
         f"table_name = {literal(table.name)} AND schema_name = {literal(table.schema or 'main')} "
         "AND database_name = current_database()"
     )
+
+
+def row_hash(columns: Sequence[str]) -> str:
+    texts = ", ".join(f"CAST({quoted(name)} AS VARCHAR)" for name in columns)
+    return f"CAST(md5_number(to_json([{texts}])) >> 65 AS BIGINT)"
 
 
 def describe(connection: Connection, only: TableName | None = None) -> dict[TableName, Described]:

@@ -16,7 +16,7 @@ from headrace.connectors.databases.embedded import path_of
 from headrace.connectors.databases.reader import Reader, Selection
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
-from headrace.flow.names import quoted, require
+from headrace.flow.names import require
 from headrace.table.plan import Scan
 
 
@@ -58,8 +58,7 @@ class DuckDbReader(Reader):
         return source.scan(self._connection, selection, context, final)
 
     def row_hash(self, columns: Sequence[str]) -> str:
-        texts = ", ".join(f"CAST({quoted(name)} AS VARCHAR)" for name in columns)
-        return f"CAST(md5_number(to_json([{texts}])) >> 65 AS BIGINT)"
+        return catalog.row_hash(columns)
 
     def cancel(self) -> None:
         self._connection.interrupt()

@@ -19,12 +19,19 @@ from headrace.connectors.databases.dialect import (
     Column,
     Database,
     Described,
+    Index,
     RefusedError,
     TableName,
     literal,
     name_list,
 )
-from headrace.connectors.databases.duckdb.catalog import DIALECT, describe, is_table, type_of
+from headrace.connectors.databases.duckdb.catalog import (
+    DIALECT,
+    describe,
+    is_table,
+    row_hash,
+    type_of,
+)
 from headrace.connectors.databases.duckdb.connection import (
     Connection,
     lookup_name,
@@ -32,6 +39,7 @@ from headrace.connectors.databases.duckdb.connection import (
     table_names,
 )
 from headrace.connectors.databases.queries import parameters_in, statements
+from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted
 from headrace.table import arrays
 from headrace.table.duck import complaint, sandbox
@@ -55,6 +63,7 @@ class DuckDbDatabase(Database):
 
     def __init__(self, connection: Connection, file: embedded.Written) -> None:
         self._connection, self._file = connection, file
+        self._fresh: set[TableName] = set()
 
     def rows(self, sql: str) -> list[Any]:
         with _refusals():
@@ -116,7 +125,7 @@ class DuckDbDatabase(Database):
         send = partial(self._send, [column.name for column in columns])
         return Bulk(encoders, lambda values: pa.RecordBatch.from_arrays(list(values), names), send)
 
-    def retype(self, table: TableName, old: Column, new: Column) -> None:
+    def retype(self, table: TableName, old: Column, new: Column, keeps_values: bool = True) -> None:
         """ALTER refuses a key column, a table with an index, and rows added in this transaction."""
         [(create, comment)] = self.rows(
             f"SELECT sql, comment FROM duckdb_tables() WHERE {is_table(table)}"
@@ -125,7 +134,22 @@ class DuckDbDatabase(Database):
             sql for (sql,) in self.rows(f"SELECT sql FROM duckdb_indexes() WHERE {is_table(table)}")
         ]
         after += [f"COMMENT ON TABLE {table.sql} IS {literal(comment)}"] if comment else []
-        embedded.rebuild(self, table, old, new, create, after)
+        embedded.rebuild(self, table, old, new, create, after, "{}" if keeps_values else "NULL")
+
+    def create_index(self, table: TableName, index: Index) -> None:
+        """DuckDB cannot index a table with rows that this transaction deleted or updated."""
+        if table not in self._fresh and (found := self.describe(table)):
+            self.retype(table, found.columns[0], found.columns[0])
+        super().create_index(table, index)
+
+    def create(self, table: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
+        super().create(table, columns, key)
+        self._fresh.add(table)
+
+    def row_handle(self, columns: Sequence[str]) -> tuple[str, str]:
+        if find("rowid", columns):
+            raise HeadraceError("its column rowid hides DuckDB's own, so its rows need a key")
+        return "rowid", row_hash(columns)
 
     def advance_counters(self, table: TableName, columns: Sequence[Column]) -> None:
         for column in columns:

@@ -76,7 +76,7 @@ def scan(
 def _size(connection: Connection, source: str, columns: list[Selected]) -> tuple[int, int]:
     """The number of rows, and about the most bytes in one, from DuckDB's statistics."""
     [(rows,)] = connection.sql(f"SELECT count(*) FROM {source}").fetchall()
-    every = " || ".join(f"stats({column.alias})::VARCHAR" for column in columns)
+    every = ", ".join(f"stats({column.alias})::VARCHAR" for column in columns)
     found = connection.sql(f"SELECT {every} FROM {source} LIMIT 1").fetchall()
     lengths = re.findall(r"max.string.length\W+(\d+)", str(found), re.IGNORECASE)
     return rows, sum(map(int, lengths)) + 16 * len(columns)

@@ -1,6 +1,6 @@
 """Connecting to Postgres, and its errors in plain words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,8 +8,9 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from headrace.connectors.databases.dialect import literal
+from headrace.connectors.databases.dialect import literal, name_list
 from headrace.connectors.databases.queries import bound
+from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError
 
@@ -24,10 +25,13 @@ SESSION = [
 
 
 # So that text comes out the same, and rows in the same order, whatever the server's settings.
-_READING = [
+SAME_TEXT = [
     "SET LOCAL TimeZone = 'UTC'",
     "SET LOCAL extra_float_digits = 1",
     "SET LOCAL bytea_output = hex",
+]
+_READING = [
+    *SAME_TEXT,
     "SET LOCAL synchronize_seqscans = off",
     "SET LOCAL idle_in_transaction_session_timeout = 0",
 ]
@@ -36,6 +40,10 @@ _WHOLE = ["SET LOCAL row_security = off", "SET LOCAL max_parallel_workers_per_ga
 # The snapshot's holder has the lock that we want. If we must wait, it is behind an ALTER that
 # waits for the holder, which waits for us.
 _JOINING = "SET LOCAL lock_timeout = '2s'"
+
+
+def row_hash(columns: Sequence[str]) -> str:
+    return f'hashtextextended(ROW({name_list(columns)})::text COLLATE "C", 0)'
 
 
 def reading_statements(*, whole: bool, snapshot: str | None = None) -> list[str]:
@@ -53,6 +61,8 @@ def explained(location: Location) -> Iterator[None]:
         raise HeadraceError(
             f"{location}: another session holds a lock too long. {advice}"
         ) from error
+    except psycopg.errors.DeadlockDetected as error:
+        raise OvertakenError(f"{location}: {complaint(error)}") from error
     except psycopg.Error as error:
         raise HeadraceError(f"{location}: {complaint(error)}") from error
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import psycopg
 
-from headrace.connectors.databases.dialect import Described, TableName, name_list
+from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.postgres import source, tracking
 from headrace.connectors.databases.postgres.catalog import NAMED, RELATIONS, name_arrays
 from headrace.connectors.databases.postgres.connection import (
     explained,
     reading_statements,
+    row_hash,
     with_literals,
 )
 from headrace.connectors.databases.postgres.custom_types import custom_types
@@ -27,6 +28,8 @@ from headrace.connectors.databases.reader import (
 )
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
+from headrace.flow.names import listed
 from headrace.table.plan import Scan
 
 _TABLES = f"""
@@ -40,6 +43,9 @@ _LOCKABLE = f"""
     SELECT c.oid::regclass::text FROM {NAMED} WHERE relkind IN ('r', 'p', 'v')
     AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
 """
+_HELD = """SELECT DISTINCT relation::regclass::text
+    FROM pg_locks JOIN pg_database d ON d.oid = database
+    WHERE datname = current_database() AND mode = 'AccessExclusiveLock' AND locktype = 'relation'"""
 # Our own idle readers are left out, and so are the server's workers, which belong to no user.
 _OPEN_TRANSACTIONS = f"""
     SELECT virtualxid FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -85,6 +91,12 @@ class PostgresReader(Reader):
                 connection.execute(f"LOCK {', '.join(n for (n,) in lockable)} IN ACCESS SHARE MODE")
         except (psycopg.errors.DeadlockDetected, psycopg.errors.UndefinedTable) as error:
             raise OvertakenError("the source's tables were being altered") from error
+        except psycopg.errors.LockNotAvailable as error:
+            connection.rollback()
+            names = listed([name for (name,) in connection.execute(_HELD)])
+            raise HeadraceError(
+                f"{self.location}: another session has locked {names} for longer than lock_timeout"
+            ) from error
         self._snapshot = tracking.Snapshot.taken(connection, whole)
 
     def rows(self, sql: str, values: Mapping[str, Any] | None = None) -> list[Any]:
@@ -97,7 +109,7 @@ class PostgresReader(Reader):
             yield scan
 
     def row_hash(self, columns: Sequence[str]) -> str:
-        return f'hashtextextended(ROW({name_list(columns)})::text COLLATE "C", 0)'
+        return row_hash(columns)
 
     def cancel(self) -> None:
         self._pool.cancel()

@@ -26,7 +26,13 @@ from headrace.connectors.databases.postgres.catalog import (
     find_table,
     identities,
 )
-from headrace.connectors.databases.postgres.connection import Connection, complaint, with_literals
+from headrace.connectors.databases.postgres.connection import (
+    SAME_TEXT,
+    Connection,
+    complaint,
+    row_hash,
+    with_literals,
+)
 from headrace.connectors.databases.postgres.copying import copy_in, refusal
 from headrace.connectors.databases.postgres.types import DIALECT, PgType, native_for
 from headrace.connectors.locks import wait_for
@@ -208,14 +214,19 @@ class PostgresDatabase(Database):
             if not self.rows(found):
                 self.rows(f"CREATE SCHEMA {quoted(name)}")
 
-    def retype(self, table: TableName, old: Column, new: Column) -> None:
+    def retype(self, table: TableName, old: Column, new: Column, keeps_values: bool = True) -> None:
         alter, name = f"ALTER TABLE {table.sql} ALTER COLUMN {quoted(new.name)}", quoted(new.name)
         if old.required and not new.required:
             self.rows(f"{alter} DROP NOT NULL")
         if old.declared != new.declared:
             is_widened = wider(old.type, new.type) is not None and self._pg(old).is_binary
             by_text = "" if is_widened and not old.type.is_text else "::text"
-            self.rows(f"{alter} TYPE {new.declared} USING {name}{by_text}::{new.declared}")
+            value = name + by_text if keeps_values else "NULL"
+            self.rows(f"{alter} TYPE {new.declared} USING {value}::{new.declared}")
+
+    def row_handle(self, columns: Sequence[str]) -> tuple[str, str]:
+        self.rows("; ".join(SAME_TEXT))
+        return "ctid", row_hash(columns)
 
     def clear(self, table: TableName) -> None:
         """TRUNCATE only where COPY can FREEZE, without which older snapshots see an empty table."""

@@ -31,7 +31,8 @@ _VERSIONS = f"""
                            ORDER BY attrelid, attnum)
          FROM pg_attribute JOIN pg_class t ON t.oid = attrelid WHERE relkind = 'c')) AS custom)
     SELECT nspname, relname, relkind = 'r',
-      CASE WHEN relkind IN ('r', 'p') AND stored THEN md5(concat_ws('/',
+      CASE WHEN relkind IN ('r', 'p') AND stored AND has_table_privilege(c.oid, 'SELECT')
+      THEN md5(concat_ws('/',
         extract(epoch FROM pg_postmaster_start_time()),
         extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()), files,
         (SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod,

@@ -1,26 +1,22 @@
 """One snapshot of a SQLite file."""
 
-import marshal
 import sqlite3
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from hashlib import blake2b
 from typing import Any
 
-from headrace.connectors.databases.dialect import Described, TableName, name_list
+from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.embedded import path_of
 from headrace.connectors.databases.queries import bindable
 from headrace.connectors.databases.reader import Reader, Selection
-from headrace.connectors.databases.sqlite import catalog
+from headrace.connectors.databases.sqlite import catalog, hashing
 from headrace.connectors.databases.sqlite.connection import explained
 from headrace.connectors.databases.sqlite.types import DIALECT
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.names import quoted, require
 from headrace.table.plan import Scan
-
-_MOST_ARGUMENTS = 100
 
 
 class SqliteReader(Reader):
@@ -31,7 +27,7 @@ class SqliteReader(Reader):
     ) -> None:
         super().__init__(location)
         self._connection, self._patiently = connection, patiently
-        connection.create_function("headrace_hash", -1, _hash, deterministic=True)
+        hashing.install(connection)
         self.freeze([])
 
     def freeze(self, tables: Collection[TableName]) -> None:
@@ -66,9 +62,7 @@ class SqliteReader(Reader):
         return scan(self._connection, selection, context, final)
 
     def row_hash(self, columns: Sequence[str]) -> str:
-        starts = range(0, len(columns), _MOST_ARGUMENTS)
-        parts = [f"headrace_hash({name_list(columns[n : n + _MOST_ARGUMENTS])})" for n in starts]
-        return parts[0] if len(parts) == 1 else f"headrace_hash({', '.join(parts)})"
+        return hashing.row_hash(columns)
 
     def cancel(self) -> None:
         self._connection.interrupt()
@@ -78,9 +72,3 @@ class SqliteReader(Reader):
         nulls = " OR ".join(f"{quoted(name)} IS NULL" for name in table.key)
         has_nulls = nulls and self.rows(f"SELECT 1 FROM {table.table.sql} WHERE {nulls} LIMIT 1")
         return replace(table, key=[]) if has_nulls else table
-
-
-def _hash(*values: Any) -> int:
-    # Later versions of marshal write an object differently when it has other references.
-    digest = blake2b(marshal.dumps(values, 2), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)

@@ -26,6 +26,7 @@ from headrace.connectors.databases.dialect import (
     name_list,
 )
 from headrace.connectors.databases.queries import bindable, statements
+from headrace.connectors.databases.sqlite import hashing
 from headrace.connectors.databases.sqlite.catalog import MARK, definitions_of, describe, table_names
 from headrace.connectors.databases.sqlite.types import (
     EXACT_DECIMAL,
@@ -56,6 +57,7 @@ class SqliteDatabase(Database):
         patiently: Callable[[str], None],
     ) -> None:
         self._connection, self._file, self._patiently = connection, file, patiently
+        self._users_columns: list[Column] = []
 
     def rows(self, sql: str) -> list[Any]:
         with _refusals():
@@ -77,7 +79,12 @@ class SqliteDatabase(Database):
         return frozenset([str(self._file.path)])
 
     def describe(self, table: TableName) -> Described | None:
-        return describe(self._connection, table)
+        found = describe(self._connection, table)
+        self._users_columns += found.columns if found and not found.ours else ()
+        return found
+
+    def exists(self, table: TableName) -> bool:
+        return bool(self._objects(table, "type = 'table'"))
 
     def column_for(self, name: str, type: Type) -> Column:
         declared = declared_for(type)
@@ -87,12 +94,16 @@ class SqliteDatabase(Database):
         meant = column.type
         if meant.family == "null":
             return incoming
+        # These are text here, and only in our own tables do we choose how they are written.
+        is_as_spelled = column in self._users_columns and incoming.inferred
+        if meant.family == "uuid" and is_as_spelled:
+            return types.TEXT
         if pa.types.is_temporal(meant.arrow):
             if incoming.native == meant.native:
                 return types.TEXT  # as it was spelled
             # Dates are text here, so any of them can be kept, with its zone and all its digits.
             if incoming.family == meant.family or meant.family + "tz" == incoming.family:
-                return incoming
+                return types.as_text(incoming) if is_as_spelled else incoming
         return (
             incoming
             if meant.meaning is types.Meaning.NUMERIC and incoming.family == "int64"
@@ -130,19 +141,25 @@ class SqliteDatabase(Database):
     def add_key(self, table: TableName, key: Sequence[str]) -> None:
         """SQLite takes a key only in `create`."""
 
-    def retype(self, table: TableName, old: Column, new: Column) -> None:
+    def retype(self, table: TableName, old: Column, new: Column, keeps_values: bool = True) -> None:
         (create,) = self._objects(table, "type = 'table'")
         if table.schema == "temp":
             create = create.replace("CREATE TABLE", "CREATE TEMP TABLE", 1)
         # SQLite prints a float with 15 digits, and Python with as many as it needs.
         self._connection.create_function("exact_text", 1, _exact_text)
         cast = "{}"
-        if affinity(new.declared) == "TEXT":
+        if not keeps_values:
+            cast = "NULL"
+        elif affinity(new.declared) == "TEXT":
             cast = "exact_text({})"
         elif new.type.family == "timestamp" and old.type.family == "date":
             cast = "{} || ' 00:00:00'"
         dependents = self._objects(table, "type IN ('index', 'trigger') AND sql IS NOT NULL")
         embedded.rebuild(self, table, old, new, create, dependents, cast)
+
+    def row_handle(self, columns: Sequence[str]) -> tuple[str, str]:
+        hashing.install(self._connection)
+        return "_rowid_", hashing.row_hash(columns)
 
     def _send(self, names: Sequence[str], table: TableName, messages: Iterable[list[Any]]) -> int:
         into = self.insert.format(table=table.sql, columns=name_list(names))

@@ -96,6 +96,8 @@ def _as_declared(cells: Cells, type: Type) -> Cells:
         (values.type == pa.binary()) != (type.family == "bytes") and found != evidence.Evidence()
     ):
         return cells
+    if type.family == "boolean" and values.type == pa.string():
+        return cells
     try:
         typed = convert(values, Type(values.type), type)
     except ValueError:
