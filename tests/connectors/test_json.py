@@ -1,8 +1,11 @@
 import json
+import random
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
+import msgspec
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 
 import headrace as hr
 from headrace.connectors.files import json_stream, text
+from headrace.connectors.files.flat_records import flat_columns
 from tests.support.files import as_text, read
 
 RECORDS = '[{"id": 1, "note": "a \\"],[{\\\\"}, {"id": 2, "note": null}]'
@@ -172,3 +176,24 @@ def test_any_records_come_back_equal(block_size, records, for_the_eye):
     if records:
         typed = as_text(hr.read("a.arrow"), "json")
         assert present(json.loads(typed, parse_float=Decimal)) == expected
+
+
+def test_the_fast_way_through_flat_records_never_misreads():
+    """Each record is a sound one with a few changes, after one that sets the keys."""
+    chance = random.Random(1)
+    scraps = [*'{}[],:" \t\\1', ',"b":', ', "b": ', ',  "c":1', '},{"a":', '{"x":1', '"a":']
+    taken = 0
+    for _ in range(20_000):
+        sound = chance.choice(['{"a":1,"b":"x"}', '{"a": "x, y", "b": null}'])
+        record = sound
+        for _ in range(chance.randint(0, 3)):
+            at = chance.randint(0, len(record))
+            record = record[:at] + chance.choice(scraps) + record[at + chance.randint(0, 2) :]
+        with suppress(msgspec.DecodeError):
+            if columns := flat_columns([sound.encode(), record.encode()], ["a", "b"]):
+                taken += 1
+                tokens = [data[offsets[1] : offsets[2] - 1] for data, offsets in columns]
+                found = list(zip("ab", map(json.loads, tokens), strict=True))
+                assert found == json.loads(record, object_pairs_hook=list)
+                assert tokens == [token.strip() for token in tokens]
+    assert taken > 5_000

@@ -150,7 +150,7 @@ def _evident_records(data: Bytes, encoding: str, context: Context) -> str | None
 def _lists(stream: JsonStream, pointer: str, depth: int) -> Iterator[tuple[str, bool]]:
     """The pointer to each list that holds objects or nothing, and whether it holds any."""
     if stream.peek() == b"[":
-        firsts = [pieces[0].lstrip()[:1] for pieces in stream.pieces()]
+        firsts = [pieces[0][:1] for pieces in stream.pieces()]
         if firsts[:1] in ([], [b"{"]):
             yield pointer, bool(firsts)
     elif stream.peek() == b"{" and depth:

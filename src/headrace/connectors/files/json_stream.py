@@ -75,7 +75,9 @@ class JsonStream:
             if ends:
                 self._check_text(data[: ends[-1]])
                 self._at += ends[-1] + (not is_closed)
-                yield [data[start + 1 : end] for start, end in pairwise([-1, *ends])]
+                yield [
+                    data[start + 1 : end].strip(b" \t\r\n") for start, end in pairwise([-1, *ends])
+                ]
                 window = max(window, min(8 * window, text.BLOCK_BYTES))
             elif len(data) == window:
                 window *= 2

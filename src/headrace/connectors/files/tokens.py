@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.connectors.files.flat_records import flat_columns
 from headrace.flow.errors import excerpt
 from headrace.flow.names import first_repeat
 from headrace.table import arrays
@@ -53,14 +54,20 @@ class TooManyKeys(Exception):
 class Tokens:
     """Each is followed by NUL, which JSON never holds. An absent member's token is empty."""
 
-    def __init__(self, spelled: Iterable[Any]) -> None:
-        self._data = b"\0".join([*spelled, b""])
-        values = np.frombuffer(self._data, np.uint8)
-        self._offsets = np.concatenate([[0], np.flatnonzero(values == 0) + 1]).astype(np.int32)
-        firsts = values[self._offsets[:-1]]
-        self._kinds = _KIND_OF_FIRST_BYTE[firsts]
-        self.present = int(np.count_nonzero(firsts))
-        self.colons = _colons(self._data)
+    def __init__(self, data: bytes, offsets: Any) -> None:
+        self._data, self._offsets = data, offsets
+        self._firsts = np.frombuffer(data, np.uint8)[offsets[:-1]]
+        self._kinds = _KIND_OF_FIRST_BYTE[self._firsts]
+
+    @staticmethod
+    def of(spelled: Iterable[Any]) -> Tokens:
+        data = b"\0".join([*spelled, b""])
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1
+        return Tokens(data, np.concatenate([[0], ends]).astype(np.int32))
+
+    def colons(self, key: str) -> int:
+        """Those in the members that these are the values of."""
+        return _colons(self._data) + int(np.count_nonzero(self._firsts)) * (1 + key.count(":"))
 
     def __len__(self) -> int:
         return len(self._kinds)
@@ -106,7 +113,7 @@ class Tokens:
         """Those of all the lists, and the offset at which each list begins among them."""
         lists = list(map(_decode_elements, self.each(null=b"[]")))
         offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
-        return Tokens(chain.from_iterable(lists)), offsets
+        return Tokens.of(chain.from_iterable(lists)), offsets
 
     def compact(self) -> Tokens:
         """The same values without the spaces that a file has for the eye."""
@@ -114,14 +121,14 @@ class Tokens:
         if not is_nested or not any(space in self._data for space in b" \t\r\n"):
             return self
         together = b"[%s]" % b",".join(self.each(null=b"null"))
-        return Tokens(_decode_elements(msgspec.json.format(together, indent=-1)))
+        return Tokens.of(_decode_elements(msgspec.json.format(together, indent=-1)))
 
     def without(self, marks: Sequence[str]) -> Tokens:
         """With null for each value that is one of these marks."""
         if not marks:
             return self
         spellings = {s for mark in marks for s in (mark.encode(), msgspec.json.encode(mark))}
-        return Tokens(b"" if token in spellings else token for token in self.each(null=b""))
+        return Tokens.of(b"" if token in spellings else token for token in self.each(null=b""))
 
     def _trimmed(self, count: int) -> pa.Array:
         valid = np.packbits(self._kinds, bitorder="little")
@@ -133,12 +140,14 @@ class Tokens:
 def members_of(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
     """The members of JSON objects, in the order in which their keys first appear."""
     try:
-        columns = _of_known_keys(objects, most)
+        keys = _keys(map(_decode_members, objects[:_RECORDS_FOR_KEYS]), most)
+        if flat := keys and flat_columns(objects, keys):
+            return {key: Tokens(*column) for key, column in zip(keys, flat, strict=True)}
+        columns = _of_known_keys(objects, keys)
     except (ValueError, RecursionError):
         columns = _of_any_keys(objects, most)
     # A key that is given twice loses a value, and then the colons do not add up.
-    counted = sum(c.colons + c.present * (1 + key.count(":")) for key, c in columns.items())
-    if counted != _colons(b"".join(objects)):
+    if sum(tokens.colons(key) for key, tokens in columns.items()) != _colons(b"".join(objects)):
         for index, spelled in enumerate(objects):
             pairs = json.loads(spelled, object_pairs_hook=list, parse_int=str, parse_float=str)
             if (repeated := first_repeat(key for key, _ in pairs)) is not None:
@@ -152,11 +161,10 @@ def with_quoted_nan(spelled: bytes) -> bytes:
     return _NOT_FINITE.sub(lambda found: b'"%s"' % found[1] if found[1] else found[0], spelled)
 
 
-def _of_known_keys(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
+def _of_known_keys(objects: Sequence[Any], keys: tuple[str, ...]) -> dict[str, Tokens]:
     """Twice as fast as the other way, but only for the keys that the first objects have."""
-    keys = _keys(map(_decode_members, objects[:_RECORDS_FOR_KEYS]), most)
     rows = list(map(_decoder(keys), objects))
-    return {key: Tokens(map(attrgetter(f"m{n}"), rows)) for n, key in enumerate(keys)}
+    return {key: Tokens.of(map(attrgetter(f"m{n}"), rows)) for n, key in enumerate(keys)}
 
 
 @lru_cache(maxsize=256)
@@ -169,7 +177,7 @@ def _decoder(keys: tuple[str, ...]) -> Callable[[Any], Any]:
 
 def _of_any_keys(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
     rows = [_members(index, spelled) for index, spelled in enumerate(objects)]
-    return {key: Tokens([row.get(key, _ABSENT) for row in rows]) for key in _keys(rows, most)}
+    return {key: Tokens.of([row.get(key, _ABSENT) for row in rows]) for key in _keys(rows, most)}
 
 
 def _members(index: int, spelled: bytes) -> dict[str, msgspec.Raw]:
