@@ -29,8 +29,8 @@ $(VENV)/.installed: pyproject.toml requirements/dev.txt
 	$(BIN)/pip install -q -c requirements/dev.txt -e .
 	touch $@
 
-$(VENV)/.developing: $(VENV)/.installed
-	$(BIN)/pip install -q -r requirements/dev.txt
+$(VENV)/.developing: $(VENV)/.installed requirements/formats.txt
+	$(BIN)/pip install -q -r requirements/dev.txt -r requirements/formats.txt
 	touch $@
 
 $(PEERS)/.installed: requirements/peers.txt

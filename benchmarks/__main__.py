@@ -7,12 +7,12 @@ from contextlib import closing
 from pathlib import Path
 
 import headrace
-from benchmarks import syncing
+from benchmarks import composition, formats, syncing
 from benchmarks.copying import COPIES, Track, sql
 from benchmarks.workloads import workloads
 from tests.support.servers import postgres
 
-RACES = [*COPIES, "sync", "small_tables"]
+RACES = [*COPIES, "sync", "small_tables", "composition", "formats"]
 SHAPES = [workload.name for workload in workloads(0)]
 
 parser = argparse.ArgumentParser("make bench ARGS=")
@@ -45,4 +45,7 @@ with postgres(TimeZone="UTC") as server, tempfile.TemporaryDirectory() as name:
     results = list(on_each_shape(server.url, folder))
     if "small_tables" in given.races:
         results += syncing.small_tables(server.url, folder, given.peers, given.rounds)
+    for name, module in {"composition": composition, "formats": formats}.items():
+        if name in given.races:
+            results += module.races(given.peers, folder, given.rows, given.rounds)
 sys.exit(0 if all(results) else "Headrace failed, or its output differs from its input.")

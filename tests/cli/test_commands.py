@@ -243,3 +243,30 @@ def test_nothing_heavy_is_loaded_before_it_is_needed():
         assert not {"pandas", "duckdb", "psycopg"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_workflow_is_drawn_and_not_run(cli):
+    Path("flow.yaml").write_text("steps:\n  - read: absent.csv\n  - write: out.csv\n")
+    assert cli("graph", "flow.yaml").stdout.startswith("flowchart")
+    drawn = json.loads(cli("graph", "flow.yaml", "--format", "dot", "--json").stdout)
+    assert drawn["graph"].startswith("digraph")
+    assert [step["name"] for step in drawn["steps"]] == ["read", "write"]
+
+
+def test_a_url_that_lacks_a_slash_is_not_taken_for_a_file(cli):
+    said = cli("copy", "-", "postgresql:/ann:s3cret@db/shop.csv", input="a\n1\n", exits=2).stderr
+    assert said == "error: a URL begins with postgresql://\n"
+
+
+def test_a_compressed_file_gives_its_table_the_bare_name(cli):
+    cli("copy", "-", "a.csv.gz", input="n\n1\n")
+    cli("copy", "a.csv.gz", "b.sqlite")
+    assert cli("copy", "b.sqlite", "-", "--table", "a").stdout == "n\n1\n"
+    assert "name the table" in cli("copy", "*.gz", "b.sqlite", exits=2).stderr
+
+
+@pytest.mark.parametrize("mode", [["--mode", "append"], ["--key", "id"]])
+def test_a_code_never_goes_into_a_number_column_of_a_file(cli, mode):
+    cli("copy", "-", "t.parquet", input="id,zip\n1,10001\n")
+    said = cli("copy", "-", "t.parquet", *mode, input="id,zip\n2,00501\n", exits=1).stderr
+    assert "line 2, column 'zip': '00501' is a code" in said

@@ -1,7 +1,5 @@
 """`headrace copy`."""
 
-from pathlib import Path
-
 from headrace.cli.arguments import pairs
 from headrace.cli.running import run_workflow
 from headrace.cli.startup import start_light
@@ -38,7 +36,8 @@ def copy(
     elif table is not None and ("table" in writing or not to_database):
         raise UsageError("--table has nothing to name here: it is for a side that is a database")
     if to_database and "table" not in writing:
-        file_name = None if from_database or start.path is None else Path(source).stem
+        is_named = not from_database and start.path and (start.is_folder or not start.is_many)
+        file_name = start.stem if is_named else None
         writing["table"] = table or reading.get("table") or file_name
         if writing["table"] is None:
             raise UsageError("name the table to write to, with --table or --to-table")

@@ -10,7 +10,7 @@ from headrace.cli.copy import copy
 from headrace.cli.output import secrets
 from headrace.cli.preview import preview
 from headrace.cli.replication import sync, verify
-from headrace.cli.workflows import run
+from headrace.cli.workflows import graph, run
 from headrace.flow.secrets import masked
 
 _PAIRS: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=VALUE"}
@@ -48,8 +48,12 @@ def parser() -> ArgumentParser:
     add("--rows", type=count, default=10, help="how many rows to show")
 
     add = _command(commands, "run", run)
-    add("file", help="the workflow's YAML file")
-    add("--input", **_PAIRS, dest="inputs", help="the value of an input")
+    _workflow(add)
+    add("--every", metavar="5s", help="run again and again until stopped")
+
+    add = _command(commands, "graph", graph)
+    _workflow(add)
+    add("--format", choices=["mermaid", "dot"], default="mermaid", help="the drawing's language")
 
     add = _command(commands, "sync", sync)
     _replication(add)
@@ -86,6 +90,11 @@ def _command(commands: Any, name: str, function: Callable[..., object]) -> Calla
     added.set_defaults(command=function)
     added.add_argument("--json", action="store_true", help="print the result as JSON")
     return added.add_argument
+
+
+def _workflow(add: Callable[..., object]) -> None:
+    add("file", help="the workflow's YAML file")
+    add("--input", **_PAIRS, dest="inputs", help="the value of an input")
 
 
 def _replication(add: Callable[..., object]) -> None:

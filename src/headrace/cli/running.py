@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from headrace.cli.output import counted, print_json, say, secrets
+from headrace.cli.polling import poll
 from headrace.cli.progress import Progress
 from headrace.flow.errors import UsageError
 from headrace.flow.middleware import Middleware
@@ -14,7 +15,7 @@ from headrace.runs.history import History, as_json
 from headrace.workflows.workflow import Workflow
 
 
-def run_workflow(workflow: Workflow, json: bool) -> None:
+def run_workflow(workflow: Workflow, json: bool, every: str | None = None) -> None:
     secrets.update(workflow.secrets)
     to_stdout = any(
         step.takes is not type(None) and str(getattr(step, "location", "")) == "-"
@@ -28,7 +29,11 @@ def run_workflow(workflow: Workflow, json: bool) -> None:
         and say.isEnabledFor(logging.INFO)
         and not (to_stdout and sys.stdout.isatty())
     )
-    workflow.run([History(), _Report(json), *([Progress()] if draws else [])])
+    watchers = [History(), _Report(json)]
+    if every is None:
+        workflow.run([*watchers, *([Progress()] if draws else [])])
+    else:
+        poll(workflow, every, watchers)
 
 
 class _Report(Middleware):
@@ -64,6 +69,12 @@ def _loads(run: RunState) -> Iterator[str]:
     for step in run.steps:
         facts = step.details
         if "slice" in facts:  # its rows were summed up, not filtered out
+            continue
+        if "tables" in facts:
+            is_sync = "dry_run" in facts
+            what = "synced to" if is_sync else "compared with"
+            if not facts.get("dry_run"):
+                yield f"{counted(step.rows_out or 0)} {what} {facts['target']}"
             continue
         if "rows" not in facts:
             filtered += max((step.rows_in or 0) - (step.rows_out or 0), 0)

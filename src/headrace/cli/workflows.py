@@ -7,11 +7,11 @@ from headrace.cli.output import print_json
 from headrace.cli.running import run_workflow
 
 
-def run(file: str, inputs: list[str], json: bool) -> None:
+def run(file: str, inputs: list[str], every: str | None, json: bool) -> None:
     """Run a workflow file."""
     from headrace.workflows.loading import load_workflow
 
-    run_workflow(load_workflow(Path(file), pairs("--input", inputs)), json)
+    run_workflow(load_workflow(Path(file), pairs("--input", inputs)), json, every)
 
 
 def graph(file: str, format: str, inputs: list[str], json: bool) -> None:

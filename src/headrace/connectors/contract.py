@@ -40,7 +40,13 @@ class WriteOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Loaded:
-    """What a load did. The rows that reached it are `rows + superseded`."""
+    """What a load did. The rows that reached it are `rows + superseded`.
+
+    >>> import headrace as hr
+    >>> loaded = (hr.read([{"id": 1}, {"id": 1}]) >> hr.write("t.csv", key="id")).run()
+    >>> loaded.rows, loaded.superseded
+    (1, 1)
+    """
 
     target: str
     rows: int

@@ -12,6 +12,7 @@ from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.secrets import without_password
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?://(.*)", re.DOTALL)
+_MISTYPED_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?:/(?!/)")
 _FILE_SCHEMES = ("sqlite", "duckdb")
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
@@ -44,6 +45,8 @@ class Location:
             raise UsageError(f"expected a path, a URL or an open file, got {excerpt(given)}")
         if url := _URL.fullmatch(given):
             return _url(url[1].lower(), url[2])
+        if scheme := _MISTYPED_URL.match(given):  # as a file's name, it would give a password away
+            raise UsageError(f"a URL begins with {scheme[1]}://")
         return Location(given, path=None if given == "-" else Path(given).expanduser())
 
     @property

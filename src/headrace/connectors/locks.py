@@ -29,8 +29,7 @@ def wait_for(attempt: Callable[[], T | None], what: str, seconds: float, context
             )
         if waited > _QUIET_SECONDS:
             context.notice(f"waiting for {what}, which another run or program has locked")
-        context.checkpoint()
-        time.sleep(_POLL_SECONDS)
+        context.sleep(_POLL_SECONDS)
     return result
 
 

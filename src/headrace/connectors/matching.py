@@ -1,12 +1,14 @@
 """Pairs the input's columns with those that a target has."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, UsageError
 from headrace.flow.names import closest, find, first_repeat, listed, require
+from headrace.table import arrays
 from headrace.table.batch import Origin
 
 
@@ -49,3 +51,9 @@ def refuse_nulls(values: pa.Array, column: str, origin: Origin, why: str) -> Non
     if values.null_count:
         index = values.is_null().to_pylist().index(True)
         raise DataError(f"is empty, but {why}", origin.place(index), column)
+
+
+def refuse_codes(text: Any) -> None:
+    """A number column that we made was our own guess, which must not turn 00501 into 501."""
+    if arrays.some(arrays.matches(text, r"\s*(?:\+|-?0\d)\d*\s*")):
+        raise ValueError("is a code, which a number would not keep. Make the column text")

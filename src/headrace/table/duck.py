@@ -46,11 +46,22 @@ def _sandbox(process: int) -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
+def heeding_ctrl_c() -> Iterator[None]:
+    """DuckDB swallows a KeyboardInterrupt that comes during a query, and raises this instead."""
+    try:
+        yield
+    except RuntimeError as error:
+        if error.args == ("Query interrupted",):
+            raise KeyboardInterrupt from None
+        raise
+
+
+@contextmanager
 def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database for work on all rows. What does not fit in memory goes to disk."""
     with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
         config = {**OFFLINE, "memory_limit": _SCRATCH_MEMORY, "temp_directory": folder}
-        with duckdb.connect(config=config) as connection:
+        with heeding_ctrl_c(), duckdb.connect(config=config) as connection:
             connection.execute(
                 "SET enable_progress_bar = false; SET enable_external_access = false"
             )

@@ -1,8 +1,10 @@
 """Turns an entry of `steps` into a step, by the signature of the function that makes it."""
 
 import inspect
+import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -11,6 +13,7 @@ from headrace.connectors.options import as_declared
 from headrace.flow.hints import PLACE, SQL
 from headrace.flow.names import UnknownNameError, listed
 from headrace.flow.step import Step, as_step
+from headrace.replication.steps import Transforms
 from headrace.table.transforms import Formula
 from headrace.workflows.calls import called
 from headrace.workflows.document import Node
@@ -48,6 +51,12 @@ class Binder:
             maker = STEPS[codes[0]]
             make = self._per_element if maker in PER_ELEMENT else self._made
             return self._with_settings(make(maker, entries[codes[0]]), entries)
+
+    def _chain(self, steps: Node) -> Step[Any, Any]:
+        if not isinstance(steps.value, list) or not steps.value:
+            raise steps.error("a table's transforms are a list of steps")
+        with steps.blamed():
+            return reduce(operator.rshift, map(self.step, steps.value))
 
     def _with_settings(self, step: Step[Any, Any], entries: Mapping[str, Node]) -> Step[Any, Any]:
         if "name" in entries:
@@ -96,10 +105,9 @@ class Binder:
         nodes = (
             node.value if isinstance(node.value, dict) and not takes_mapping else {first.name: node}
         )
-        if first.name not in nodes:
-            raise node.error(
-                f"{maker.__name__} needs the option {first.name!r}, and has {listed(nodes)}"
-            )
+        required = (p for p in parameters if p.default is p.empty and p is not rest)
+        for name in (p.name for p in required if p.name not in nodes):
+            raise node.error(f"{maker.__name__} needs the option {name!r}, and has {listed(nodes)}")
         options = {}
         for name, value in nodes.items():
             if rest is None and name not in (p.name for p in parameters):
@@ -119,6 +127,8 @@ class Binder:
         if PLACE in parts:
             location = Location.of(self.inputs.expanded(node))
             return location if self.inputs.starts_with_given(node) else location.within(self.folder)
+        if Transforms in parts:
+            return {table: self._chain(steps) for table, steps in node.mapping(name).items()}
         if hint is object:
             if isinstance(node.value, list):
                 return [self.inputs.value_of(item) for item in node.value]

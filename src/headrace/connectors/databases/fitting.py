@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace.connectors.databases.dialect import Bulk, Column, Database
-from headrace.connectors.matching import refuse_nulls
+from headrace.connectors.matching import refuse_codes, refuse_nulls
 from headrace.flow.errors import DataError
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin, checked
@@ -102,8 +102,8 @@ def _encode(batch: Batch, shape: Shape, index: int) -> Any:
     try:
         if feed.keeps_text and feed.type.is_text and carrier.bare != feed.type.bare:
             batch.checked(feed.source, _refuse_text)
-        if feed.may_widen:
-            _refuse_codes(batch, feed, carrier)
+        if feed.may_widen and feed.type.is_text and carrier.is_number:
+            batch.checked(feed.source, refuse_codes)
         values = batch.converted(feed.source, feed.type, carrier)
         encoded = checked(shape.bulk.encoders[index], values, feed.source, batch.origin)
     except DataError as error:
@@ -119,14 +119,3 @@ def _encode(batch: Batch, shape: Shape, index: int) -> Any:
 def _refuse_text(text: pa.Array) -> None:
     if text.null_count < len(text):
         raise ValueError("is text")
-
-
-def _refuse_codes(batch: Batch, feed: Feed, carrier: Type) -> None:
-    """A number column that we made was our own guess, which must not turn 00501 into 501."""
-
-    def refuse(text: Any) -> None:
-        if arrays.some(arrays.matches(text, r"\s*(?:\+|-?0\d)\d*\s*")):
-            raise ValueError("is a code, which a number would not keep. Make the column text")
-
-    if feed.type.is_text and carrier.is_number:
-        batch.checked(feed.source, refuse)

@@ -10,7 +10,13 @@ import pyarrow as pa
 
 from headrace.connectors.contract import Mode, WriteOptions
 from headrace.connectors.files.format import Format
-from headrace.connectors.matching import key_columns, paired, refuse_nulls, report_drift
+from headrace.connectors.matching import (
+    key_columns,
+    paired,
+    refuse_codes,
+    refuse_nulls,
+    report_drift,
+)
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.table import arrays, types
@@ -72,6 +78,8 @@ class Rewrite:
                 return batch.json(sources[name], source)
             if target.is_text and not self._keeps_types:
                 return batch.plain_text(sources[name])
+            if source.is_text and target.is_number:
+                batch.checked(sources[name], refuse_codes)
             return batch.converted(sources[name], source, target)
 
         return batch.project(self.result.schema, {n: column(n, t) for n, t in self._types.items()})

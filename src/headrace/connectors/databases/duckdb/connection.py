@@ -14,7 +14,7 @@ from headrace.connectors.location import Location
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
-from headrace.table.duck import OFFLINE, complaint
+from headrace.table.duck import OFFLINE, complaint, heeding_ctrl_c
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -26,14 +26,10 @@ _COLUMN_BYTES = 2 << 20
 @contextmanager
 def explained(location: Location) -> Iterator[None]:
     try:
-        yield
+        with heeding_ctrl_c():
+            yield
     except duckdb.Error as error:
         raise HeadraceError(f"{location}: {complaint(error)}") from error
-    except RuntimeError as error:
-        # This is how DuckDB reports Ctrl-C.
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
-            raise KeyboardInterrupt from None
-        raise
 
 
 @contextmanager

@@ -104,7 +104,7 @@ class PgType:
 
 def native_for(type: Type) -> Native:
     """The Postgres type for a column that did not come from Postgres."""
-    if type.is_list and Type(type.arrow.value_type).family != "nested":
+    if type.is_list and not type.inferred and Type(type.arrow.value_type).family != "nested":
         element = native_for(Type.of(type.arrow.value_field))
         return replace(element, name=f"{element.name}[]")
     # An inferred size is no promise about the next load, so it sets no limit.
