@@ -14,6 +14,8 @@ from headrace.flow.errors import (
     UsageError,
 )
 from headrace.flow.middleware import Middleware
+from headrace.flow.rejects import Rejects as _Rejects
+from headrace.flow.rejects import keepers as _keepers
 from headrace.flow.state import Counts, RunState, Status, StepState
 from headrace.flow.step import Step, step
 
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
     from headrace.flow.shapes import fanout, sequence, split
     from headrace.flow.stages import Task, background, pipeline, stage
     from headrace.replication.steps import sync, verify
+    from headrace.shaping.checking import check
+    from headrace.shaping.flattening import flatten
+    from headrace.shaping.keys import dedupe
+    from headrace.shaping.querying import sql
     from headrace.table.plan import Table
     from headrace.table.rows.column import Column
     from headrace.table.transforms import cast, derive, drop, rename, select, where
@@ -60,9 +66,11 @@ __all__ = [
     "background",
     "batchable",
     "cast",
+    "check",
     "choose",
     "collect_each",
     "connect",
+    "dedupe",
     "derive",
     "drop",
     "each",
@@ -70,6 +78,7 @@ __all__ = [
     "execute",
     "fanout",
     "filter_each",
+    "flatten",
     "pipeline",
     "read",
     "rename",
@@ -77,6 +86,7 @@ __all__ = [
     "select",
     "sequence",
     "split",
+    "sql",
     "stage",
     "step",
     "sync",
@@ -99,6 +109,10 @@ _LAZY = {
     "headrace.flow.shapes": ["fanout", "sequence", "split"],
     "headrace.flow.stages": ["Task", "background", "pipeline", "stage"],
     "headrace.replication.steps": ["sync", "verify"],
+    "headrace.shaping.checking": ["check"],
+    "headrace.shaping.flattening": ["flatten"],
+    "headrace.shaping.keys": ["dedupe"],
+    "headrace.shaping.querying": ["sql"],
     "headrace.table.plan": ["Table"],
     "headrace.table.rows.column": ["Column"],
     "headrace.table.transforms": ["cast", "derive", "drop", "rename", "select", "where"],
@@ -122,4 +136,11 @@ def _history() -> Middleware:
     return History()
 
 
+def _rejects_file(place: object, limit: object) -> _Rejects:
+    from headrace.connectors.rejects import RejectsFile
+
+    return RejectsFile(place, limit)
+
+
 interpreter.recorders.append(_history)
+_keepers.append(_rejects_file)

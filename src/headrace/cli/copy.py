@@ -19,6 +19,8 @@ def copy(
     key: str | None,
     read: list[str],
     write: list[str],
+    rejects: str | None,
+    max_rejects: str | None,
     json: bool,
 ) -> None:
     """Copy rows from a file or database to another."""
@@ -46,4 +48,5 @@ def copy(
         from headrace.table import transforms
 
         step >>= transforms.where(where)
-    run_workflow(Workflow("copy", step >> steps.write(end, **writing)), json)
+    whole = step >> steps.write(end, **writing)
+    run_workflow(Workflow("copy", whole, rejects=rejects, max_rejects=max_rejects), json)

@@ -42,6 +42,7 @@ def parser() -> ArgumentParser:
     add("--mode", help="append, replace or merge")
     add("--key", metavar="A,B", help="merge by these columns")
     add("--write", **_PAIRS, help="an option of the target")
+    _rejects(add)
 
     add = _command(commands, "preview", preview)
     _source(add)
@@ -50,6 +51,7 @@ def parser() -> ArgumentParser:
     add = _command(commands, "run", run)
     _workflow(add)
     add("--every", metavar="5s", help="run again and again until stopped")
+    _rejects(add)
 
     add = _command(commands, "graph", graph)
     _workflow(add)
@@ -90,6 +92,11 @@ def _command(commands: Any, name: str, function: Callable[..., object]) -> Calla
     added.set_defaults(command=function)
     added.add_argument("--json", action="store_true", help="print the result as JSON")
     return added.add_argument
+
+
+def _rejects(add: Callable[..., object]) -> None:
+    add("--rejects", metavar="FILE", help="load the good rows, and keep the bad ones here")
+    add("--max-rejects", metavar="N", help="fail beyond this count, or a share such as 1%%")
 
 
 def _workflow(add: Callable[..., object]) -> None:

@@ -60,5 +60,5 @@ class _OnlyEventful(Middleware):
 
 def _changed_something(run: RunState) -> bool:
     tables = (table for step in run.steps for table in step.details.get("tables", ()))
-    loads = (step.details.get("rows") for step in run.steps)
+    loads = (step.details.get("rows") or step.details.get("rejected") for step in run.steps)
     return any(loads) or any(table["action"] not in ("unchanged", "failed") for table in tables)

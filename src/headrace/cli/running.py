@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -65,25 +66,19 @@ class _Report(Middleware):
 
 
 def _loads(run: RunState) -> Iterator[str]:
-    filtered = 0
+    counts: Counter[str] = Counter()
     for step in run.steps:
         facts = step.details
-        if "slice" in facts:  # its rows were summed up, not filtered out
-            continue
-        if "tables" in facts:
-            is_sync = "dry_run" in facts
-            what = "synced to" if is_sync else "compared with"
-            if not facts.get("dry_run"):
-                yield f"{counted(step.rows_out or 0)} {what} {facts['target']}"
-            continue
-        if "rows" not in facts:
-            filtered += max((step.rows_in or 0) - (step.rows_out or 0), 0)
-            continue
-        counts = {
-            "updated": facts["updated"],
-            "superseded": facts["superseded"],
-            "filtered out": filtered,
-        }
-        others = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        yield f"{counted(facts['rows'])} written to {facts['target']}" + (others and f" ({others})")
-        filtered = 0
+        aside = {name: facts.get(name, 0) for name in ("updated", "superseded", "rejected")}
+        counts.update(aside)
+        if "tables" in facts and not facts.get("dry_run"):
+            what = "synced to" if "dry_run" in facts else "compared with"
+            yield f"{counted(step.rows_out or 0)} {what} {facts['target']}"
+        elif "rows" in facts:
+            others = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+            written = f"{counted(facts['rows'])} written to {facts['target']}"
+            yield written + (others and f" ({others})")
+            counts.clear()
+        elif not {"slice", "reshapes"} & facts.keys():  # their rows are summed up or split
+            gone = (step.rows_in or 0) - (step.rows_out or 0) - sum(aside.values())
+            counts["filtered out"] += max(gone, 0)

@@ -1,17 +1,21 @@
 """The commands on workflow files."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from headrace.cli.arguments import pairs
 from headrace.cli.output import print_json
 from headrace.cli.running import run_workflow
 
 
-def run(file: str, inputs: list[str], every: str | None, json: bool) -> None:
+def run(file: str, inputs: list[str], every: str | None, json: bool, **rejects: str | None) -> None:
     """Run a workflow file."""
     from headrace.workflows.loading import load_workflow
 
-    run_workflow(load_workflow(Path(file), pairs("--input", inputs)), json, every)
+    workflow = load_workflow(Path(file), pairs("--input", inputs))
+    given: Any = {name: value for name, value in rejects.items() if value is not None}
+    run_workflow(replace(workflow, **given), json, every)
 
 
 def graph(file: str, format: str, inputs: list[str], json: bool) -> None:

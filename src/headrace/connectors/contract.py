@@ -35,12 +35,14 @@ class WriteOptions:
     """With none, the target must hold no rows yet."""
     key: tuple[str, ...] = ()
     allow_empty: bool = False
+    schema_changes: bool = True
+    """Whether a target that exists may get new or wider columns."""
     lock_timeout: float = 600.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loaded:
-    """What a load did. The rows that reached it are `rows + superseded`.
+    """What a load did. The rows that reached it are `rows + superseded + rejected`.
 
     >>> import headrace as hr
     >>> loaded = (hr.read([{"id": 1}, {"id": 1}]) >> hr.write("t.csv", key="id")).run()
@@ -55,6 +57,8 @@ class Loaded:
     """Of those, the ones that took the place of a row with the same key."""
     superseded: int = 0
     """Rows left out because a later one in the same load had the same key."""
+    rejected: int = 0
+    """Rows that the target could not take, and that are in the rejects file."""
 
     @property
     def inserted(self) -> int:
@@ -85,7 +89,9 @@ class Load(ABC):
 
     def bookmark(self, name: str) -> str | None:
         """How far an incremental source had been read when the target's rows were committed."""
-        raise UsageError(f"a cursor needs a database as its target, and {self.name} is none")
+        raise UsageError(
+            f"a cursor or only_new needs a database as its target, and {self.name} is none"
+        )
 
     def keep_bookmark(self, name: str, value: str) -> None:
         """Have a bookmark committed together with the rows."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 from headrace.connectors.contract import Connector, Load, Loaded, Mode, WriteOptions
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError
+from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table.plan import Table, guessing_first
 from headrace.table.spool import Spooled
 
@@ -16,6 +16,15 @@ L = TypeVar("L", bound=Load)
 
 current_load: ContextVar[tuple[Load, WriteOptions]] = ContextVar("headrace_load")
 """The load that is opening its source, so that an incremental source can find its bookmark."""
+
+
+def receiving_load(reader: str) -> tuple[Load, WriteOptions]:
+    """For an incremental source: the load whose table keeps its bookmark."""
+    if (receiving := current_load.get(None)) is None:
+        raise UsageError(f"{reader} needs one write after it, whose table keeps the bookmark")
+    if receiving[1].mode not in (Mode.APPEND, Mode.MERGE):
+        raise UsageError(f"{reader} reads only what is new, so its write must append or merge")
+    return receiving
 
 
 def load_table(
@@ -43,6 +52,7 @@ def run_load(
                 _stage(table, load, context, final or load.irreversible)
             finally:
                 current_load.reset(token)
+            context.settle_rejects(replaces=options.mode is Mode.REPLACE)
             _refuse_emptying(load, options)
             before_publishing(load)
             context.checkpoint()

@@ -6,10 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.flow.context import Context
-from headrace.flow.errors import DataError, UsageError
+from headrace.flow.errors import DataError, HeadraceError, UsageError
 from headrace.flow.names import closest, find, first_repeat, listed, require
 from headrace.table import arrays
-from headrace.table.batch import Origin
+from headrace.table.batch import Origin, refuse_rows
 
 
 def paired(incoming: Sequence[str], existing: Sequence[str]) -> dict[str, str]:
@@ -49,8 +49,12 @@ def report_drift(
 
 def refuse_nulls(values: pa.Array, column: str, origin: Origin, why: str) -> None:
     if values.null_count:
-        index = values.is_null().to_pylist().index(True)
-        raise DataError(f"is empty, but {why}", origin.place(index), column)
+        reason = f"is empty, but {why}"
+        refuse_rows(values.is_null(), lambda index: DataError(reason, origin.place(index), column))
+
+
+def schema_change(target: str, change: str) -> HeadraceError:
+    return HeadraceError(f"{target}: {change}, and schema_changes is false")
 
 
 def refuse_codes(text: Any) -> None:

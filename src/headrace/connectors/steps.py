@@ -11,6 +11,7 @@ from headrace.connectors.loading import load_table
 from headrace.connectors.location import Location, is_file_object
 from headrace.connectors.options import checked_options
 from headrace.connectors.registry import connector_for
+from headrace.connectors.rejects import RejectsFile, Source
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.hints import PLACE, Sql
@@ -119,6 +120,7 @@ class _ReadMemory(Step[None, Table]):
 
 
 def _typed(table: Table, kind: type | None) -> Table:
+    table = Source(table)
     if kind is None:
         return table
     from headrace.table.rows.typed import Typed
@@ -137,12 +139,16 @@ class _Write(Step[Table, Loaded]):
         table, state = require_table(value, self.name), context.state
         state.details["target"] = _announced(self.location, context)
         state.rows_out = state.rows_out if state.repeated and state.rows_out else 0
+        location, rejects = self.location.within(Path.cwd()), context.rejects
+        kept = rejects if isinstance(rejects, RejectsFile) else None
+        if kept and location.path and kept.path == location.path.resolve():
+            raise UsageError(f"{location} cannot be both the target and the rejects file")
         try:
-            location = self.location.within(Path.cwd())
             loaded = load_table(table, self.connector, location, self.options, context)
         finally:
             state.rows_in = table.made_by.rows_out if table.made_by else None
-        loaded = replace(loaded, target=context.mask(loaded.target))
+        rejected = kept.rejected[context.occasion] if kept else 0
+        loaded = replace(loaded, target=context.mask(loaded.target), rejected=rejected)
         _count(loaded, context)
         return loaded
 
@@ -155,8 +161,10 @@ def _count(loaded: Loaded, context: Context) -> None:
         for name in ("rows", "updated", "superseded") if state.repeated else ():
             facts[name] += state.details.get(name, 0) - counted.get(name, 0)
             counted[name] = getattr(loaded, name)
+        facts["rejected"] = state.details.get("rejected", 0)
         state.details.update(facts)
-        state.rows_in, state.rows_out = facts["rows"] + facts["superseded"], facts["rows"]
+        state.rows_in = facts["rows"] + facts["superseded"] + facts["rejected"]
+        state.rows_out = facts["rows"]
         if loaded.target not in state.committed:
             state.committed.append(loaded.target)
 

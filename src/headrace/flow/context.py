@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from headrace.flow.nodes import Node
+    from headrace.flow.rejects import Rejects
 
 T = TypeVar("T")
 
@@ -66,6 +67,8 @@ class Context:
     middleware: Sequence[Middleware] = ()
     secrets: dict[str, str] = field(default_factory=dict)
     """Text that must not be shown, and what to show instead."""
+    rejects: Rejects | None = None
+    """Where bad rows go. With none, the first one fails the run."""
 
     # The rest is the interpreter's, and is set by the steps around this one.
     scope: Scope = field(default_factory=Scope)
@@ -180,6 +183,11 @@ class Context:
             self.kept[slot] = make()
         kept: T = self.kept[slot]
         return kept
+
+    def settle_rejects(self, *, replaces: bool = False) -> None:
+        """Before a commit: have the bad rows on disk, and fail if there are too many."""
+        if self.rejects is not None:
+            self.rejects.settle(self, replaces=replaces)
 
     def cancel(self) -> None:
         """Stop the run before its next step, element or batch."""

@@ -20,6 +20,7 @@ from headrace.flow.context import Context
 from headrace.flow.crew import Crew, in_turn
 from headrace.flow.errors import blame, excerpt
 from headrace.flow.pace import Pace, RateLimit, process_pool
+from headrace.flow.rejects import catching
 from headrace.flow.scope import Scope
 from headrace.flow.step import Function, Step
 from headrace.flow.streams import Deferred, Stream
@@ -149,10 +150,12 @@ class Elements:
         weight: int = 1,
         keeps: bool = False,
         in_order: bool = False,
+        catches: bool = False,
     ) -> Stream:
         """With `keeps`, the step is a test, and an item that passes is its own result.
 
         `weight` is the number of elements in an item. Fewer of the heavy ones are read ahead.
+        With `catches`, an exception gives a `Raised` as its result.
         """
 
         def locate(error: Exception, index: int, item: Any) -> Exception:
@@ -169,6 +172,8 @@ class Elements:
             function, items = partial(self._interpreted, context, keeps), enumerate(items)
         elif keeps:
             function = partial(_kept, function, context)
+        if catches:
+            function = catching(function, context)
         if pace.concurrency == 1:
             return in_turn(function, items, context, locate)
         ahead = pace.ahead or pace.concurrency * max(_AHEAD_PER_WORKER // weight, 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from os import PathLike
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from headrace.flow import streams
@@ -12,6 +13,7 @@ from headrace.flow.errors import StepError, UsageError, excerpt
 from headrace.flow.middleware import Middleware
 from headrace.flow.names import UnknownNameError, numbered
 from headrace.flow.nodes import Node, reported
+from headrace.flow.rejects import rejects_for
 from headrace.flow.state import RunState, Status, StepState
 from headrace.flow.streams import Deferred, Stream
 
@@ -27,6 +29,8 @@ class RunOptions(TypedDict, total=False):
     config: object
     record: bool | str
     middleware: Sequence[Middleware]
+    rejects: str | PathLike[str] | None
+    max_rejects: int | str | None
 
 
 def new_context(step: Base, options: RunOptions) -> Context:
@@ -42,6 +46,7 @@ def new_context(step: Base, options: RunOptions) -> Context:
         config=tuple(config) if isinstance(config, list) or type(config) is tuple else (config,),
         run=RunState(record if isinstance(record, str) else step.name),
         middleware=[*(make() for make in recorders if record), *options.get("middleware", ())],
+        rejects=rejects_for(options.get("rejects"), options.get("max_rejects")),
     )
     step.check_needs(context)
     return context
@@ -108,7 +113,13 @@ class Run:
             for middleware in context.middleware:
                 around.enter_context(middleware.around_run(run))
             self._session.is_open = True
-            yield
+            try:
+                yield
+            finally:
+                if context.rejects is not None:
+                    context.rejects.flush(context)
+            with run.steps[-1].blamed():
+                context.settle_rejects()
         except GeneratorExit:  # the caller has all the elements that it wants
             self._end(Status.COMPLETED, close_streams=True)
             raise

@@ -8,7 +8,6 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -54,16 +53,17 @@ _shared: list[_SharedLoop] = []
 @contextmanager
 def _loop_for(context: Context) -> Iterator[asyncio.AbstractEventLoop]:
     session, blocked = context.session, blocked_loops()
-    if session.loop and session.loop.is_running() and session.loop not in blocked:
-        yield session.loop
+    own = session.loop if session.loop not in blocked else None
+    shared = next((one for one in _shared if one.loop is own), None)
+    if own and own.is_running() and not shared:
+        yield own
         return
+    # Each call holds a shared loop itself, since its run may end and let go before it does.
     with ExitStack() as this_call:
         with _lock:
-            for depth in count():
-                if depth == len(_shared):
-                    _shared.append(_SharedLoop())
-                if (shared := _shared[depth]).loop not in blocked:
-                    break
+            shared = shared or next((one for one in _shared if one.loop not in blocked), None)
+            if shared is None:
+                _shared.append(shared := _SharedLoop())
             this_call.enter_context(shared.held())
         if session.is_open:
             session.once(shared, lambda: session.resources.enter_context(shared.held()))

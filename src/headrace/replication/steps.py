@@ -116,7 +116,8 @@ class _Job:
             {side: context.mask(place.text) for side, place in places.items()}
         )
         source, target = (place.within(Path.cwd()) for place in places.values())
-        return until_settled(source, target, self.settings, context, work)
+        # A bad row must stop its table, or the bookmark would pass it.
+        return until_settled(source, target, self.settings, context.but(rejects=None), work)
 
 
 class _Sync(Step[object, Synced]):

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.flow.errors import DataError
-from headrace.table.arrays import first_failure, from_numpy
+from headrace.table.arrays import from_numpy, nulled
 from headrace.table.convert import convert
 from headrace.table.render import render, to_json
 from headrace.table.types import TEXT, Meaning, Type
@@ -31,12 +31,23 @@ class Origin:
     """Which lines begin a row, where blank lines or quoted line breaks make them differ."""
     kept: pa.Array | None = None
     """Which of the rows that were read are still in the batch."""
+    original: Any = None
+    """The rows as they were read, in a run that keeps its rejects."""
 
-    def position(self, index: int) -> int:
+    def positions(self, indexes: Any) -> Any:
         for mask in (self.kept, self.starts):
             if mask is not None:
-                index = pc.indices_nonzero(mask)[index].as_py()
-        return self.first + index
+                indexes = np.from_dlpack(pc.indices_nonzero(mask))[indexes].astype(np.int64)
+        return np.add(self.first, indexes)
+
+    def position(self, index: int) -> int:
+        return int(self.positions(index))
+
+    def only(self, mask: pa.Array) -> Origin:
+        """For a reader that leaves out the other rows."""
+        before = self.starts
+        starts = mask if before is None else pc.replace_with_mask(before, before, mask)
+        return replace(self, starts=starts)
 
     def place(self, index: int) -> str:
         return f"{self.label} {self.position(index)}"
@@ -119,19 +130,64 @@ def respelled(written: pa.Array, plain: pa.Array) -> pa.Array:
     return pa.StructArray.from_arrays([written, plain], ["written", "plain"])
 
 
+class BadRows(DataError):
+    """The first of a batch's bad rows. The others are looked for only when `each` is called."""
+
+    each: Callable[[], Iterable[DataError]]
+    as_nulls: Callable[[], Any]
+    """From `checked`: its result, had the bad values been null."""
+
+    @classmethod
+    def among(cls, each: Callable[[], Iterable[DataError]]) -> Self:
+        found = cls(*next(iter(each())).args)
+        found.each = each
+        return found
+
+    @classmethod
+    def of(cls, error: DataError, change: Callable[[DataError], DataError]) -> Self:
+        return cls.among(lambda: map(change, each_of(error)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DataError, self.args
+
+
+def each_of(error: DataError) -> Iterable[DataError]:
+    return error.each() if isinstance(error, BadRows) else [error]
+
+
+def refuse_rows(mask: pa.Array, error: Callable[[int], DataError]) -> None:
+    if mask.true_count:
+        raise BadRows.among(lambda: map(error, pc.indices_nonzero(mask).to_pylist()))
+
+
 def checked(change: Callable[[pa.Array], T], array: pa.Array, column: str, origin: Origin) -> T:
     """Apply a change that works value by value. If it refuses, name the row, column and value."""
     try:
         return change(array)
     except ValueError as error:
-        refusal = error
-    index = first_failure(len(array), lambda *part: change(array.slice(*part)), ValueError)
-    value = array.slice(index, 1)
+        refusal = str(error)
+    is_bad = np.zeros(len(array), bool)
+
+    def refused(start: int, count: int) -> Iterator[DataError]:
+        values = array.slice(start, count)
+        try:
+            change(values)
+            return
+        except ValueError as error:
+            reason = str(error)
+        if count > 1:
+            yield from refused(start, count // 2)
+            yield from refused(start + count // 2, count - count // 2)
+        elif count:
+            is_bad[start] = True
+            yield DataError(reason, origin.place(start), column, shown(values))
+
     try:
-        change(value)
-    except ValueError as error:
-        refusal = error
-    raise DataError(str(refusal), origin.place(index), column, shown(value))
+        bad = BadRows.among(lambda: refused(0, len(array)))
+    except StopIteration:
+        raise DataError(refusal, origin.label.rpartition(", ")[0], column) from None
+    bad.as_nulls = lambda: change(nulled(array, from_numpy(is_bad)))
+    raise bad
 
 
 def shown(value: pa.Array) -> str | None:

@@ -57,10 +57,10 @@ def heeding_ctrl_c() -> Iterator[None]:
 
 
 @contextmanager
-def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
+def scratch(memory_limit: str = _SCRATCH_MEMORY) -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database for work on all rows. What does not fit in memory goes to disk."""
     with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-        config = {**OFFLINE, "memory_limit": _SCRATCH_MEMORY, "temp_directory": folder}
+        config = {**OFFLINE, "memory_limit": memory_limit, "temp_directory": folder}
         with heeding_ctrl_c(), duckdb.connect(config=config) as connection:
             connection.execute(
                 "SET enable_progress_bar = false; SET enable_external_access = false"
@@ -91,6 +91,8 @@ def _holds_odd_type(type: Any) -> bool:
     return type.id in _ONLY_AS_TEXT
 
 
-def complaint(error: Exception) -> str:
+def complaint(error: Exception, *, with_hints: bool = False) -> str:
     """DuckDB's message without its prefix and its echo of our SQL."""
-    return str(error).split("\n")[0].split("Error: ", 1)[-1]
+    first, *rest = str(error).split("\n")
+    hints = [line for line in rest if with_hints and line.startswith(("Did you", "Candidate"))]
+    return " ".join([first.split("Error: ", 1)[-1], *hints])

@@ -71,6 +71,12 @@ class Expression:
         path = self._tree.get("column_names", [])
         return find(path[0], schema.names) if len(path) == 1 else None
 
+    def condition(self, schema: pa.Schema, inputs: Mapping[str, Any], now: datetime) -> Bound:
+        test = self.bind(schema, self.values(inputs), now)
+        if test.type.family not in ("boolean", "null"):
+            raise UsageError(f"{self.sql!r} gives {test.type}, not true or false")
+        return test
+
     def bind(self, schema: pa.Schema, values: Mapping[str, Any], now: datetime) -> Bound:
         known = types.types_of(schema)
         inputs: dict[tuple[str, bool], str] = {}
@@ -81,7 +87,7 @@ class Expression:
                 spelled = _wants_text(node, parent) and _came_as_text(known[column])
                 # Generated names, since DuckDB would confuse the columns "ID" and "id".
                 alias = inputs.setdefault((column, spelled), f"_{len(inputs)}")
-                sql = alias if spelled else _as_own_type(alias, column, known[column])
+                sql = alias if spelled else as_own_type(alias, column, known[column])
                 return ".".join([f"({sql})", *map(quoted, members)])
             clock = _CLOCKS.get((name or node.get("function_name", "")).lower())
             if clock:
@@ -116,12 +122,16 @@ class Bound:
             self._over(row)
         except duckdb.Error as error:
             failure = error
-        given = ", ".join(
-            f"{column} is {shown(row[alias].combine_chunks())!r}"
-            for (column, _), alias in self.inputs.items()
-        )
-        reason = f"{self.text!r} fails{given and ' where '}{given}: {complaint(failure)}"
+        reason = f"{self.error(batch, 'fails', index).reason}: {complaint(failure)}"
         raise _EvaluationError(reason, batch.origin.place(index))
+
+    def error(self, batch: Batch, what: str, index: int) -> DataError:
+        def value(column: str, spelled: bool) -> str | None:
+            return shown((batch.text(column) if spelled else batch.data[column]).slice(index, 1))
+
+        given = ", ".join(f"{name} is {value(name, spelled)!r}" for name, spelled in self.inputs)
+        reason = f"{self.text!r} {what}{given and ' where '}{given}"
+        return DataError(reason, batch.origin.place(index))
 
     def arguments(self, batch: Batch) -> pa.Table:
         columns = {
@@ -165,7 +175,7 @@ def _came_as_text(type: Type) -> bool:
     return type.inferred or type.meaning is not None
 
 
-def _as_own_type(alias: str, column: str, type: Type) -> str:
+def as_own_type(alias: str, column: str, type: Type) -> str:
     if type.family == "null":
         return "NULL"
     if type.family == "decimal":

@@ -15,15 +15,16 @@ from typing import Any, Generic, TypeVar
 import pyarrow as pa
 
 from headrace.flow.context import Context
-from headrace.flow.errors import StepError
+from headrace.flow.errors import DataError, StepError
 from headrace.flow.names import UnknownNameError
 from headrace.table import types
-from headrace.table.batch import Batch
+from headrace.table.batch import BadRows, Batch
 from headrace.table.cells import Block as Block
 from headrace.table.cells import Cells as Cells
 from headrace.table.evidence import Evidence
 from headrace.table.findings import Findings
 from headrace.table.plan import Batches, Scan, WrongGuess, wrong_guess
+from headrace.table.rejects import without_unread
 from headrace.table.threads import WORKERS, mapped
 
 Chunk = TypeVar("Chunk")
@@ -57,7 +58,7 @@ class Untyped(Generic[Chunk]):
             if final and not is_whole:
                 self._survey(chain(rest, *map(self.chunks, self.partitions[1:])), findings, context)
             started = None if final and not is_whole else (head, rest)
-            reader = _Reader(self, findings, final or is_whole, started)
+            reader = _Reader(self, findings, final or is_whole, started, context)
             # What a guess has found may not hold, so it is told only once it has lasted.
             if reader.final:
                 findings.report(context)
@@ -98,8 +99,9 @@ class _Reader(Generic[Chunk]):
         findings: Findings,
         final: bool,
         started: tuple[list[Block], Iterator[Chunk]] | None,
+        context: Context,
     ) -> None:
-        self.final = final
+        self.final, self._context = final, context
         self._source, self._findings, self._started = source, findings, started
         self._known = known = dict(findings.evidence)
         self._verdicts = {name: evidence.verdict for name, evidence in known.items()}
@@ -147,14 +149,22 @@ class _Reader(Generic[Chunk]):
 
     def _batch(self, block: Block) -> Batch:
         columns, spellings = [], {}
+        refused: list[DataError] = []
         for name, type in self._types.items():
             cells = block.columns.get(name)
             if cells is None:
                 columns.append(pa.nulls(block.rows, type.arrow))
                 continue
-            values, spelling = cells.column(self._known[name], type)
+            try:
+                values, spelling = cells.column(self._known[name], type)
+            except BadRows as error:
+                if self._context.rejects is None:
+                    raise
+                refused += error.each()
+                values, spelling = error.as_nulls(), None
             columns.append(values)
             if spelling is not None:
                 spellings[name] = spelling
         data = pa.RecordBatch.from_arrays(columns, schema=self.schema)
-        return Batch(data, block.origin, spellings)
+        batch = Batch(data, block.origin, spellings)
+        return without_unread(batch, refused, self._context) if refused else batch

@@ -36,11 +36,15 @@ class Spool:
         self._file.flush()
         self._ends.append(self._file.tell())
 
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getitem__(self, index: int) -> Any:
+        start = self._ends[index - 1] if index else 0
+        return pickle.loads(os.pread(self._file.fileno(), self._ends[index] - start, start))
+
     def __iter__(self) -> Iterator[Any]:
-        start = 0
-        for end in self._ends:
-            yield pickle.loads(os.pread(self._file.fileno(), end - start, start))
-            start = end
+        return map(self.__getitem__, range(len(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Spool, (list(self),)

@@ -42,6 +42,14 @@ def parse_expression(sql: str) -> Node:
     return nodes[0]
 
 
+def check_query(sql: str) -> None:
+    statement = _serialized(sql)
+    if statement["error"]:
+        raise UsageError(f"cannot understand the query: {statement['error_message']}")
+    if len(statement["statements"]) != 1:
+        raise UsageError("sql takes one SELECT statement")
+
+
 def walk(tree: Any) -> Iterator[Node]:
     if isinstance(tree, dict) and "class" in tree:
         yield tree
@@ -87,8 +95,7 @@ def _check_functions(sql: str, tree: Node) -> None:
         with sandbox() as connection:
             connection.sql(f"SELECT 1 WHERE ({blank}) IS NULL").types  # noqa: B018
     except duckdb.CatalogException as error:
-        hint = [line for line in str(error).splitlines() if line.startswith("Did you mean")]
-        raise UsageError(" ".join([f"in {sql!r}: {complaint(error)}", *hint])) from None
+        raise UsageError(f"in {sql!r}: {complaint(error, with_hints=True)}") from None
     except duckdb.Error as error:
         for word, what in (("aggregate", "an aggregate"), ("UNNEST", "unnest")):
             if word in complaint(error):

@@ -11,6 +11,7 @@ from headrace.flow.state import StepState
 from headrace.flow.streams import Stream
 from headrace.table.batch import Batch
 from headrace.table.plan import Batches, RawRows, Scan, Table, WrongGuess
+from headrace.table.rejects import remembered
 
 Rows = TypeVar("Rows", Batch, RawRows)
 
@@ -61,6 +62,11 @@ class Traced(Table):
         state.end_stream()
 
 
+def _remembered(batches: Batches) -> Batches:
+    with closing(batches):
+        yield from map(remembered, batches)
+
+
 class _Meter:
     def __init__(
         self, scan: Scan, state: StepState, before: StepState | None, context: Context
@@ -75,11 +81,17 @@ class _Meter:
                 self._scan.interrupt()
 
     def read(self, partition: Any) -> Batches:
-        return self._counted(self._scan.read(partition))
+        batches = self._counted(self._scan.read(partition))
+        return batches if self._context.rejects is None else _remembered(batches)
 
     def relay(self, partition: Any, names: Sequence[str]) -> Generator[RawRows, None, None]:
         assert self._scan.relay
         return self._counted(self._scan.relay(partition, names))
+
+    def _rows_in(self) -> int | None:
+        if self._before:
+            return self._before.rows_out
+        return int((self._state.rows_out or 0) + self._state.details.get("rejected", 0))
 
     def _counted(self, stream: Generator[Rows, None, None]) -> Generator[Rows, None, None]:
         state = self._state
@@ -91,13 +103,13 @@ class _Meter:
                     count = len(rows) if isinstance(rows, Batch) else rows.rows
                     self.rows += count
                     state.add_rows(count)
-                    state.rows_in = (self._before or state).rows_out
+                    state.rows_in = self._rows_in()
                     yield rows
         except StepError:
             if self._before is None:  # what a woken read raises is no failure
                 self._context.scope.raise_if_cancelled()
             raise
-        state.rows_in = (self._before or state).rows_out
+        state.rows_in = self._rows_in()
         self._unread -= 1
         if not self._unread:
             state.end_stream()

@@ -20,6 +20,7 @@ from headrace.table import types
 from headrace.table.batch import Batch, checked
 from headrace.table.declared import Declared, TypeName
 from headrace.table.plan import Scan, Table, require_table
+from headrace.table.rejects import sifted
 from headrace.table.types import Type
 
 if TYPE_CHECKING:
@@ -133,11 +134,13 @@ class _Where(Transform):
         self.needs = self.condition.parameters - set(values)
 
     def change(self, scan: Scan, context: Context) -> Scan:
-        values = self.condition.values({**context.inputs, **self.values})
-        test = self.condition.bind(scan.schema, values, context.now)
-        if test.type.family not in ("boolean", "null"):
-            raise UsageError(f"{self.condition.sql!r} gives {test.type}, not true or false")
-        return scan.through(lambda b: b.filter(test.evaluate(b).cast(pa.bool_())), scan.schema)
+        inputs = {**context.inputs, **self.values}
+        test = self.condition.condition(scan.schema, inputs, context.now)
+
+        def filtered(batch: Batch) -> Batch:
+            return batch.filter(test.evaluate(batch).cast(pa.bool_()))
+
+        return scan.through(sifted(filtered, context), scan.schema)
 
 
 class _Derive(Transform):
@@ -157,7 +160,7 @@ class _Derive(Transform):
                 scan = _projected(scan, {**_unchanged(scan), column: same})
             else:
                 bound = expression.bind(scan.schema, expression.values(context.inputs), context.now)
-                scan = with_column(scan, column, bound.type, bound.evaluate)
+                scan = with_column(scan, column, bound.type, bound.evaluate, context)
         return scan
 
 
@@ -197,7 +200,9 @@ class _Cast(Transform):
         found = _found(list(self.columns), scan)
         for name, declared in zip(found, self.columns.values(), strict=True):
             source = Type.of(scan.schema.field(name))
-            scan = with_column(scan, name, declared.type, partial(_cast, name, source, declared))
+            scan = with_column(
+                scan, name, declared.type, partial(_cast, name, source, declared), context
+            )
         return scan
 
 
@@ -208,11 +213,14 @@ def _cast(name: str, source: Type, declared: Declared, batch: Batch) -> pa.Array
     return checked(lambda values: declared.convert(values, source), array, name, batch.origin)
 
 
-def with_column(scan: Scan, name: str, type: Type, make: Callable[[Batch], pa.Array]) -> Scan:
+def with_column(
+    scan: Scan, name: str, type: Type, make: Callable[[Batch], pa.Array], context: Context
+) -> Scan:
     """The scan with a column added, or replaced where it stands."""
     schema = types.schema_of({**types.types_of(scan.schema), name: type})
     others = _unchanged(scan)
-    return scan.through(lambda batch: batch.project(schema, {**others, name: make(batch)}), schema)
+    change = sifted(lambda batch: batch.project(schema, {**others, name: make(batch)}), context)
+    return scan.through(change, schema)
 
 
 def _projected(scan: Scan, sources: Mapping[str, str]) -> Scan:

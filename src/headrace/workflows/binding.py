@@ -14,6 +14,7 @@ from headrace.flow.hints import PLACE, SQL
 from headrace.flow.names import UnknownNameError, listed
 from headrace.flow.step import Step, as_step
 from headrace.replication.steps import Transforms
+from headrace.shaping.querying import Sources
 from headrace.table.transforms import Formula
 from headrace.workflows.calls import called
 from headrace.workflows.document import Node
@@ -51,6 +52,10 @@ class Binder:
             maker = STEPS[codes[0]]
             make = self._per_element if maker in PER_ELEMENT else self._made
             return self._with_settings(make(maker, entries[codes[0]]), entries)
+
+    def place(self, node: Node) -> Location:
+        location = Location.of(self.inputs.expanded(node))
+        return location if self.inputs.starts_with_given(node) else location.within(self.folder)
 
     def _chain(self, steps: Node) -> Step[Any, Any]:
         if not isinstance(steps.value, list) or not steps.value:
@@ -105,7 +110,11 @@ class Binder:
         nodes = (
             node.value if isinstance(node.value, dict) and not takes_mapping else {first.name: node}
         )
-        required = (p for p in parameters if p.default is p.empty and p is not rest)
+        required = (
+            p
+            for p in parameters
+            if p.default is p.empty and p.kind is not p.VAR_POSITIONAL and p is not rest
+        )
         for name in (p.name for p in required if p.name not in nodes):
             raise node.error(f"{maker.__name__} needs the option {name!r}, and has {listed(nodes)}")
         options = {}
@@ -117,16 +126,25 @@ class Binder:
                 options[name] = self._value(
                     name, value, hints[name if is_named or not rest else rest.name]
                 )
-        leading = options.pop(first.name)
+        leading = options.pop(first.name, None)
         if first.kind is first.VAR_POSITIONAL:
-            return as_step(maker(*as_declared(first.name, leading, tuple[str, ...]), **options))
+            # A rule may hold commas.
+            is_rule = SQL in _parts(hints[first.name]) and isinstance(leading, str)
+            listed_values = [leading] if is_rule else leading or []
+            return as_step(
+                maker(*as_declared(first.name, listed_values, tuple[str, ...]), **options)
+            )
         return as_step(maker(leading, **options))
 
     def _value(self, name: str, node: Node, hint: Any) -> Any:
         parts = list(_parts(hint))
+        if Sources in parts:
+            return {
+                table: self._made(STEPS["read"], source).named(table)
+                for table, source in node.mapping(name).items()
+            }
         if PLACE in parts:
-            location = Location.of(self.inputs.expanded(node))
-            return location if self.inputs.starts_with_given(node) else location.within(self.folder)
+            return self.place(node)
         if Transforms in parts:
             return {table: self._chain(steps) for table, steps in node.mapping(name).items()}
         if hint is object:

@@ -15,7 +15,7 @@ from headrace.workflows.document import WorkflowError, read_document
 from headrace.workflows.inputs import Inputs
 from headrace.workflows.workflow import Workflow
 
-_KEYS = ["name", "description", "inputs", "steps"]
+_KEYS = ["name", "description", "inputs", "rejects", "max_rejects", "steps"]
 
 
 def load_workflow(path: Path, given: Mapping[str, str] | None = None) -> Workflow:
@@ -31,15 +31,18 @@ def load_workflow(path: Path, given: Mapping[str, str] | None = None) -> Workflo
     try:
         declared = entries["inputs"].mapping("inputs") if "inputs" in entries else {}
         inputs.settle(declared, given or {})
+        binder = Binder(inputs, path.absolute().parent)
+        rejects = binder.place(entries["rejects"]) if "rejects" in entries else None
+        limit = inputs.expanded(entries["max_rejects"]) if "max_rejects" in entries else None
         for entry in steps.value:
-            built.append(Binder(inputs, path.absolute().parent).step(entry))
+            built.append(binder.step(entry))
             with entry.blamed():
                 built[-1].check_inputs(inputs.values)
                 _check_order(built)
     except UsageError as error:
         raise WorkflowError(masked(str(error), inputs.secrets)) from None
     name = entries["name"].text("name") if "name" in entries else path.stem
-    return Workflow(name, Chain(*built), inputs.values, inputs.secrets)
+    return Workflow(name, Chain(*built), inputs.values, inputs.secrets, rejects, limit)
 
 
 def _check_order(steps: Sequence[Step[Any, Any]]) -> None:

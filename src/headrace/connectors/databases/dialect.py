@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -201,6 +202,31 @@ class Database(ABC):
     def column_like(self, column: Column) -> Column | None:
         """A column of exactly the type that it has in a like database, if that is known here."""
         return Column(column.name, column.declared, column.type)
+
+    @contextmanager
+    def undoable(self, *, undo: bool = False) -> Iterator[None]:
+        """What the block does is undone if the database refuses a row, or if `undo` is set."""
+        if not self.has_savepoints:
+            yield
+            return
+        self.rows("SAVEPOINT headrace")
+        try:
+            yield
+        except RefusedError:
+            self.rows("ROLLBACK TO headrace")
+            self.rows("RELEASE headrace")
+            raise
+        if undo:
+            self.rows("ROLLBACK TO headrace")
+        self.rows("RELEASE headrace")
+
+    def foreseen_refusals(
+        self, table: TableName, columns: Sequence[str], key: Sequence[str]
+    ) -> Iterator[tuple[str, str]]:
+        """For a database without savepoints: each way in which staged rows would be refused, as a
+        query for their numbers and a reason. Staged rows take the place of those with their `key`.
+        """
+        raise NotImplementedError
 
     def exists(self, table: TableName) -> bool:
         return self.describe(table) is not None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from headrace.connectors.databases.dialect import Bulk, Column, Database
 from headrace.connectors.matching import refuse_codes, refuse_nulls
 from headrace.flow.errors import DataError
 from headrace.table import arrays, types
-from headrace.table.batch import Batch, Origin, checked
+from headrace.table.batch import BadRows, Batch, Origin, checked
 from headrace.table.types import Type
 
 ROW_NUMBER = "_headrace_row"
@@ -53,10 +54,10 @@ class Fitted:
 class Fitter:
     def __init__(self, database: Database, feeds: Sequence[Feed], numbered: bool) -> None:
         self._database, self._numbered = database, numbered
-        self._count = 0
         self.shape = self._shaped(feeds)
 
-    def fit(self, batch: Batch) -> Fitted:
+    def fit(self, batch: Batch, first: int) -> Fitted:
+        """`first` is the number of the rows that were sent before."""
         encoded: list[Any] = []
         while len(encoded) < len(self.shape.feeds):
             try:
@@ -68,9 +69,8 @@ class Fitter:
                 # From the first column again, since the new shape may take another bulk path.
                 self.shape, encoded = wider, []
         if self._numbered:
-            numbers = arrays.from_numpy(np.arange(len(batch)) + (self._count + 1))
+            numbers = arrays.from_numpy(np.arange(len(batch)) + (first + 1))
             encoded.append(self.shape.bulk.encoders[-1](numbers))
-        self._count += len(batch)
         return Fitted(self.shape, self.shape.bulk.pack(encoded), len(batch), batch.origin)
 
     def _shaped(self, feeds: Sequence[Feed]) -> Shape:
@@ -93,8 +93,14 @@ class Fitter:
         return None
 
 
-class MisfitError(DataError):
+class MisfitError(BadRows):
     """A value that its column's type cannot hold."""
+
+
+def _misfit(column: Column, error: DataError) -> DataError:
+    advice = "" if ". " in error.reason else ". Correct the value, or change the column's type"
+    reason = f"does not fit {column.declared}: it {error.reason}{advice}"
+    return DataError(reason, error.place, error.column, error.value)
 
 
 def _encode(batch: Batch, shape: Shape, index: int) -> Any:
@@ -107,9 +113,7 @@ def _encode(batch: Batch, shape: Shape, index: int) -> Any:
         values = batch.converted(feed.source, feed.type, carrier)
         encoded = checked(shape.bulk.encoders[index], values, feed.source, batch.origin)
     except DataError as error:
-        advice = "" if ". " in error.reason else ". Correct the value, or change the column's type"
-        reason = f"does not fit {feed.column.declared}: it {error.reason}{advice}"
-        raise MisfitError(reason, error.place, error.column, error.value) from None
+        raise MisfitError.of(error, partial(_misfit, feed.column)) from None
     if feed.is_key or feed.column.required:
         why = "it is part of the key" if feed.is_key else "the column is NOT NULL"
         refuse_nulls(values, feed.source, batch.origin, why)

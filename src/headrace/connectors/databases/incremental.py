@@ -10,10 +10,9 @@ from headrace.connectors.contract import Mode
 from headrace.connectors.databases.cursors import Cursor, Window, Writers
 from headrace.connectors.databases.queries import subquery
 from headrace.connectors.databases.reader import Reader, Selection
-from headrace.connectors.loading import current_load
+from headrace.connectors.loading import receiving_load
 from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
-from headrace.flow.errors import UsageError
 from headrace.flow.names import UnknownNameError
 from headrace.table.plan import Scan
 from headrace.table.types import types_of
@@ -23,11 +22,7 @@ from headrace.table.types import types_of
 def scan_news(
     reader: Reader, selection: Selection, context: Context, final: bool
 ) -> Iterator[Scan]:
-    if (receiving := current_load.get(None)) is None:
-        raise UsageError("a cursor needs one write after it, whose table keeps the bookmark")
-    load, writing = receiving
-    if writing.mode not in (Mode.APPEND, Mode.MERGE):
-        raise UsageError("a cursor reads only what is new, so its write must append or merge")
+    load, writing = receiving_load("a cursor")
     options, values = selection.options, selection.values
     tables = [] if options.table is None else [reader.find(options.table)]
     described = next(iter(reader.describe(tables).values()), None)

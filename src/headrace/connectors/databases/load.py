@@ -12,13 +12,19 @@ from functools import partial
 from typing import Any
 
 from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
-from headrace.connectors.databases.dialect import Column, Database, TableName, definitions
+from headrace.connectors.databases.dialect import (
+    Column,
+    Database,
+    RefusedError,
+    TableName,
+    definitions,
+)
 from headrace.connectors.databases.evolution import evolve, plan_feeds
 from headrace.connectors.databases.fitting import ROW_NUMBER, Feed
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.sending import Sender
 from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE, State
-from headrace.connectors.matching import key_columns
+from headrace.connectors.matching import key_columns, schema_change
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import UnknownNameError
@@ -51,6 +57,7 @@ class DatabaseLoad(Load):
         self._replaces = self._target is not None and options.mode is Mode.REPLACE
         self._references = self._target.references if self._target and self._replaces else ()
         self._staging: dict[str, Column] | None = None
+        self._refused = 0
         self._bookmarks: dict[str, str] = {}
 
     def holds_rows(self) -> bool:
@@ -72,8 +79,14 @@ class DatabaseLoad(Load):
             raise HeadraceError(f"the input is empty, so {self.name} cannot be made from it")
         key = key_columns(self._wanted_key(), scan.schema.names)
         feeds = self._plan_feeds(scan, key)
+        if self._target and not self._options.schema_changes:
+            for feed in (feed for feed in feeds if feed.column.name not in self._columns):
+                raise schema_change(self.name, f"it has no column {feed.source!r}")
+            feeds = [replace(feed, may_widen=False) for feed in feeds]
         self._key = self._key_in_table(key, feeds)
-        if feeds and (self._key or self._references):
+        # Only in a table that exists can a constraint refuse a row.
+        sifts = self._context.rejects is not None and self._target is not None
+        if feeds and (self._key or self._references or sifts):
             self._staging = {
                 feed.column.name: replace(feed.column, required=feed.is_key) for feed in feeds
             }
@@ -82,10 +95,18 @@ class DatabaseLoad(Load):
             )
             database.rows(f"CREATE TEMP TABLE {database.staging.sql} ({columns})")
             self._sender = Sender(
-                database, scan, feeds, database.staging, self.name, self._shape_staging
+                database,
+                scan,
+                feeds,
+                database.staging,
+                self.name,
+                self._context,
+                self._shape_staging,
             )
         else:
-            self._sender = Sender(database, scan, feeds, self._table, self.name, self._shape_table)
+            self._sender = Sender(
+                database, scan, feeds, self._table, self.name, self._context, self._shape_table
+            )
             self._clear_if_replacing()
             self._shape_table()
 
@@ -100,7 +121,8 @@ class DatabaseLoad(Load):
             self._shape_table()
             superseded, inserted = self._merge()
         self._finish_table()
-        rows = self.received - superseded
+        self._context.settle_rejects(replaces=self._options.mode is Mode.REPLACE)
+        rows = self.received - superseded - self._refused
         loaded = Loaded(target=self.name, rows=rows, updated=rows - inserted, superseded=superseded)
         if self._target is None or self._replaces:
             self._state.forget_bookmarks()
@@ -203,11 +225,16 @@ class DatabaseLoad(Load):
         else:
             self._clear_if_replacing()
         with self._sender.rows_named():
-            inserted = merge.apply(self.received)
+            inserted = merge.apply(self.received, self._reject if self._context.rejects else None)
         if merge.updates:
             return superseded, inserted
-        self._account_for(self.received - superseded - inserted)
-        return superseded, self.received - superseded
+        expected = self.received - superseded - self._refused
+        self._account_for(expected - inserted)
+        return superseded, expected
+
+    def _reject(self, error: RefusedError) -> None:
+        self._refused += 1
+        self._sender.reject(error)
 
     def _account_for(self, missing: int) -> None:
         if missing and not (self._target and self._database.has_triggers(self._table)):

@@ -1,11 +1,12 @@
 """The SQL that moves staged rows into their table. It is the same in every database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from headrace.connectors.databases.dialect import (
     Column,
     Database,
+    Index,
     Reference,
     RefusedError,
     TableName,
@@ -14,7 +15,6 @@ from headrace.connectors.databases.dialect import (
 from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import quoted
-from headrace.table.arrays import first_failure
 
 
 @dataclass(frozen=True)
@@ -50,34 +50,65 @@ class Merge:
         kept = self._is_staged(self.key) if self.key else "1 = 0"
         self.database.rows(f"DELETE FROM {self.database.only(self.table)} AS t WHERE NOT ({kept})")
 
-    def apply(self, staged: int) -> int:
-        """Update and insert, and return the number inserted. A refusal names its row if it can."""
-        if not self.database.has_savepoints:
-            return self._apply("1 = 1")
-        try:
-            return self._apply_or_undo("1 = 1")
-        except RefusedError as error:
-            refusal = error
+    def apply(self, staged: int, refused: Callable[[RefusedError], None] | None) -> int:
+        """Update and insert, and return the number inserted.
 
-        def attempt(start: int, count: int) -> None:
-            self._apply_or_undo(f"s.{ROW_NUMBER} BETWEEN {start + 1} AND {start + count}")
-
-        row = first_failure(staged, attempt, RefusedError)
+        A row that the database refuses goes to `refused`. Without that, the first one is raised.
+        """
+        if refused and not self.database.has_savepoints:
+            self._drop_refusable(refused)
         try:
-            attempt(row, 1)
-        except RefusedError as error:
-            raise RefusedError(str(error), row, error.column) from None
-        raise refusal
-
-    def _apply_or_undo(self, condition: str) -> int:
-        self.database.rows("SAVEPOINT headrace")
-        try:
-            inserted = self._apply(condition)
+            return self._apply_rows(0, staged)
         except RefusedError:
-            self.database.rows("ROLLBACK TO headrace")
-            raise
-        self.database.rows("RELEASE headrace")
+            if not self.database.has_savepoints:
+                raise
+        self.database.create_index(
+            self.database.staging, Index("_headrace_rows", False, f"({ROW_NUMBER})")
+        )
+        if refused is None:
+            return self._apply_in_halves(0, staged, None)
+        refusals: dict[int, RefusedError] = {}
+        inserted = self._apply_in_halves(0, staged, refusals)
+        # A row may point to one that came after it.
+        while True:
+            waiting, refusals = refusals, {}
+            inserted += sum(self._apply_in_halves(row, 1, refusals) for row in waiting)
+            if len(refusals) == len(waiting):
+                break
+        for refusal in refusals.values():
+            refused(refusal)
         return inserted
+
+    def _drop_refusable(self, refused: Callable[[RefusedError], None]) -> None:
+        """Without savepoints one refusal ends the transaction, so they must be foreseen."""
+        database, names = self.database, [column.name for column in self.columns]
+        key = self.key if self.updates else ()
+        for query, reason in database.foreseen_refusals(self.table, names, key):
+            staging = f"DELETE FROM {database.staging.sql} WHERE {ROW_NUMBER} IN ({query})"
+            for (number,) in sorted(database.rows(f"{staging} RETURNING {ROW_NUMBER}")):
+                refused(RefusedError(reason, number - 1))
+
+    def _apply_in_halves(
+        self, start: int, count: int, refusals: dict[int, RefusedError] | None
+    ) -> int:
+        try:
+            return self._apply_rows(start, count)
+        except RefusedError as error:
+            if count <= 1:
+                refusal = RefusedError(str(error), start, error.column)
+                if refusals is None:
+                    raise refusal from None
+                refusals[start] = refusal
+                return 0
+        half = count // 2
+        return sum(
+            self._apply_in_halves(*part, refusals)
+            for part in [(start, half), (start + half, count - half)]
+        )
+
+    def _apply_rows(self, start: int, count: int) -> int:
+        with self.database.undoable():
+            return self._apply(f"s.{ROW_NUMBER} BETWEEN {start + 1} AND {start + count}")
 
     def _apply(self, condition: str) -> int:
         database, table = self.database, self.table.sql

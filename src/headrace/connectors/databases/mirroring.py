@@ -91,7 +91,7 @@ class MirrorLoad(DatabaseLoad):
                 for name, type in types.types_of(scan.schema).items()
                 for column in [replace(self._columns[name], required=False)]
             ]
-            sender = Sender(self._database, scan, feeds, self._removals, self.name)
+            sender = Sender(self._database, scan, feeds, self._removals, self.name, self._context)
             self._database.rows(
                 f"CREATE TEMP TABLE {self._removals.sql} ({definitions(sender.columns)})"
             )
@@ -105,7 +105,7 @@ class MirrorLoad(DatabaseLoad):
             column = database.column_for(ROW_HASH, types.INTEGER)
             database.rows(f"CREATE TEMP TABLE {removals} ({definitions([column])})")
             feed = Feed(ROW_HASH, types.INTEGER, column, True, False)
-            sender = Sender(database, scan, [feed], self._removals, self.name)
+            sender = Sender(database, scan, [feed], self._removals, self.name, self._context)
             sender.send(scan.partitions)
         row_id, row_hash = database.row_handle([n for n in self._columns if n != DELETED_AT])
         live = f" AND {DELETED_AT} IS NULL" * (

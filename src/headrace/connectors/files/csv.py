@@ -52,7 +52,7 @@ class Csv(Inferring):
         context.state.details["delimiter"] = syntax.delimiter + " " * syntax.spaced
         if options.header and heading.names:
             context.state.details["header_line"] = heading.position
-        reader = CsvReader(data, layout, options)
+        reader = CsvReader(data, layout, options, context)
         return Untyped(data.name, reader.chunks, reader.split, open_columns=bool(heading.spare))
 
     def writer(self, output: Output, schema: pa.Schema, options: CsvWriteOptions) -> Writer:

@@ -14,12 +14,14 @@ from headrace.connectors.files import text
 from headrace.connectors.files.csv_layout import CsvOptions, Layout
 from headrace.connectors.files.grid_blocks import Grid
 from headrace.connectors.files.source import Bytes
+from headrace.flow.context import Context
 from headrace.flow.errors import DataError, excerpt
 from headrace.table import arrays
 from headrace.table.batch import Origin
 from headrace.table.cells import Block
 from headrace.table.evidence import Evidence
 from headrace.table.inference import or_else
+from headrace.table.rejects import BadRow
 from headrace.table.written import Style
 
 
@@ -34,6 +36,7 @@ class CsvReader:
     data: Bytes
     layout: Layout
     options: CsvOptions
+    context: Context
 
     def chunks(self, partition: None) -> Generator[Chunk, None, None]:
         layout, footer = self.layout, self.options.skip_footer
@@ -102,7 +105,9 @@ class CsvReader:
         try:
             columns = self._parse(syntax.for_arrow(lines.data), blank_rows)
         except pa.ArrowInvalid:
-            return self._parsed(self._with_empty_lines(lines))
+            lines, rejected = self._with_empty_lines(lines)
+            columns, origin, blank = self._parsed(lines)
+            return columns, origin, [line for line in blank if line not in rejected]
         starts, blank = None, []
         if lines.count and len(columns[0]) != lines.count:
             begins, is_empty = syntax.starts(lines)
@@ -139,20 +144,31 @@ class CsvReader:
         )
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
-    def _with_empty_lines(self, lines: text.Lines) -> text.Lines:
-        """Find the row that Arrow refused. A line of only spaces and separators is blank."""
+    def _with_empty_lines(self, lines: text.Lines) -> tuple[text.Lines, set[int]]:
+        """Empty the rows that Arrow refused: blank ones, and ragged ones, whose lines it gives."""
         syntax, wanted = self.layout.syntax, len(self.layout.heading.names)
-        rows, line = [], lines.first
+        rows, line, rejects = [], lines.first, self.context.rejects
+        rejected: set[int] = set()
         for row in (found[0] for found in syntax.rows(lines.data)):
-            count = len(syntax.fields(row))
-            if count != wanted and not syntax.is_blank(row):
-                raise DataError(_ragged(row, count, wanted), f"{self.data.name}, line {line}")
-            rows.append(row if count == wanted else b"\r\n")
-            line += len(row.splitlines())
+            fields, height = syntax.fields(row), len(row.splitlines())
+            if len(fields) != wanted and not syntax.is_blank(row):
+                error = DataError(
+                    _ragged(row, len(fields), wanted), f"{self.data.name}, line {line}"
+                )
+                # Under a single name, more fields say that the header or delimiter is wrong.
+                if rejects is None or wanted == 1:
+                    raise error
+                names, values = self.layout.heading.names, [field or None for field in fields]
+                rejects.add(
+                    BadRow(error, None, names, values, row.decode().rstrip("\r\n")), self.context
+                )
+                rejected.update(range(line, line + height))
+            rows.append(row if len(fields) == wanted else b"\r\n" * height)
+            line += height
         if (data := b"".join(rows)) == lines.data:
             place = f"{self.data.name}, line {lines.first}"
             raise DataError("the rows from here cannot be read", place)
-        return replace(lines, data=data)
+        return replace(lines, data=data), rejected
 
 
 def _ragged(row: bytes, count: int, wanted: int) -> str:

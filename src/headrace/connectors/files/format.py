@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from headrace.connectors.registry import files_of
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import listed
+from headrace.flow.rejects import Ignored
 from headrace.table.batch import Batch
 from headrace.table.inference import Untyped
 from headrace.table.plan import Scan, Table
@@ -159,6 +160,27 @@ class _FileTable(Table):
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        if not self.options.only_new:
+            with self._scanned(context, final) as scan:
+                yield scan
+            return
+        from headrace.connectors.files.news import new_among
+
+        new = list(new_among(self.files))
+        context.state.details["files"] = len(new)
+        # With nothing new, the last file still tells the later steps their columns.
+        quiet = Context(rejects=Ignored())
+        with replace(self, files=new or self.files[-1:])._scanned(
+            context if new else quiet, final
+        ) as scan:
+            yield (
+                scan
+                if new
+                else Scan(scan.schema, lambda _: (batch for batch in [Batch.empty(scan.schema)]))
+            )
+
+    @contextmanager
+    def _scanned(self, context: Context, final: bool) -> Iterator[Scan]:
         format, files, options = self.format, self.files, self.options
         with ExitStack() as stack:
             if len(files) > 1:

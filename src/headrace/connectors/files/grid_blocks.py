@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -112,9 +111,5 @@ def _without_blank_rows(
     kept = reduce(pc.or_, (column.is_valid() for column in columns))
     if arrays.every(kept):
         return columns, origin, []
-    before = origin.starts
-    if before is None:
-        before = arrays.from_numpy(np.ones(len(kept), bool))
-    starts = pc.replace_with_mask(before, before, kept)
-    dropped = [origin.first + n for n in pc.indices_nonzero(pc.xor(before, starts)).to_pylist()]
-    return [column.filter(kept) for column in columns], replace(origin, starts=starts), dropped
+    dropped = origin.positions(pc.indices_nonzero(pc.invert(kept)).to_pylist()).tolist()
+    return [column.filter(kept) for column in columns], origin.only(kept), dropped

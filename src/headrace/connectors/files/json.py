@@ -45,7 +45,7 @@ class Json(Inferring):
         if pointer is None:
             pointer = _evident_records(data, options.encoding, context)
         if pointer is None:
-            return lines_of(data, options.encoding, options.reader())
+            return lines_of(data, options.encoding, options.reader(), context)
         if pointer:
             context.state.details["records"] = pointer
         return _source(data, options.encoding, pointer, options.reader())

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from headrace.table.batch import Batch, Origin
 from headrace.table.cells import Block
 from headrace.table.evidence import Evidence
 from headrace.table.inference import Untyped
+from headrace.table.rejects import BadRow, sift
 from headrace.table.render import json_objects
 from headrace.table.types import Type
 from headrace.table.written import Style
@@ -43,14 +45,14 @@ class JsonLines(Inferring):
     read_options = JsonLinesOptions
 
     def untyped(self, data: Bytes, options: JsonLinesOptions, context: Context) -> Untyped[Any]:
-        return lines_of(data, options.encoding, options.reader())
+        return lines_of(data, options.encoding, options.reader(), context)
 
     def writer(self, output: Output, schema: pa.Schema, options: WriteOptions) -> Writer:
         return _Writer(output, types.types_of(schema))
 
     @contextmanager
     def stored(self, data: Bytes, options: WriteOptions, context: Context) -> Iterator[Stored]:
-        source = lines_of(data, "utf-8", JsonLinesOptions().reader(verbatim=True))
+        source = lines_of(data, "utf-8", JsonLinesOptions().reader(verbatim=True), context)
         with source.scan(context, final=True) as scan:
             yield Stored(scan, options)
 
@@ -69,7 +71,7 @@ class JsonLines(Inferring):
         return self.writer(output, schema, options)
 
 
-def lines_of(data: Bytes, encoding: str, records: Records) -> Untyped[text.Lines]:
+def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> Untyped[text.Lines]:
     def chunks(partition: None) -> Generator[text.Lines, None, None]:
         return text.blocks(data, encoding, text.whole_lines)
 
@@ -86,7 +88,16 @@ def lines_of(data: Bytes, encoding: str, records: Records) -> Untyped[text.Lines
         if len(filled) < len(every_line):
             starts = arrays.from_numpy(np.array([bool(line.strip()) for line in every_line]))
         origin = Origin(f"{data.name}, line", lines.first, lines.progress, starts)
-        return records.block(filled, origin, known)
+        if (rejects := context.rejects) is None:
+            return records.block(filled, origin, known)
+
+        def attempt(kept: pa.Array) -> Block:
+            return records.block(list(compress(filled, kept.to_pylist())), origin.only(kept), known)
+
+        def rejected(index: int, error: DataError) -> None:
+            rejects.add(BadRow(error, text=filled[index].decode()), context)
+
+        return sift(attempt, origin, len(filled), rejected)
 
     return Untyped(data.name, chunks, split, open_columns=True)
 

@@ -16,9 +16,11 @@ from headrace.connectors.files.source import Bytes, is_special, opened_stream
 from headrace.connectors.loading import already_filled
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
+from headrace.connectors.matching import paired, schema_change
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table.plan import Scan
+from headrace.table.rejects import sifted
 from headrace.table.threads import mapped, prefetched
 
 if TYPE_CHECKING:
@@ -71,16 +73,23 @@ class _WriterLoad(Load):
         self._staged += fresh
         return fresh
 
-    def _write(self, partitions: Sequence[Any]) -> int:
+    def _write(self, partitions: Sequence[Any], *, is_rewrite: bool = False) -> int:
+        # The rows of a rewrite were sifted as they came, and old rows are never left out.
+        context = self._context.but(rejects=None) if is_rewrite else self._context
+        encode = sifted(
+            lambda batch: (len(batch), len(batch) and self._writer.encode(batch)), context
+        )
+
         def encoded() -> Any:
             with closing(self._scan.batches(partitions)) as batches:
                 filled = (batch for batch in batches if len(batch))
-                yield from mapped(lambda batch: (len(batch), self._writer.encode(batch)), filled)
+                yield from mapped(encode, filled)
 
         total = 0
         with closing(prefetched(encoded(), self._scan.interrupt, self._writer.ahead)) as blocks:
             for rows, block in blocks:
-                self._writer.write(block)
+                if rows:
+                    self._writer.write(block)
                 total += rows
         return total
 
@@ -159,12 +168,14 @@ class _FileLoad(_WriterLoad):
         if options.mode is None and not set(self._stored_names) <= set(scan.schema.names):
             # Its one line is no header of these rows, so it may well be a row.
             raise already_filled(self.name)
-        writer = None
+        writer, strict = None, self._context.but(rejects=None)
+        if self._old and not options.schema_changes:
+            self._refuse_new_columns(self._old, scan)
         if not options.key or not scan.schema.names:
             if self._old is None:
                 writer = format.writer(output, scan.schema, options)
             else:
-                writer = format.continued(self._old, output, scan.schema, options, self._context)
+                writer = format.continued(self._old, output, scan.schema, options, strict)
         if writer:
             self._start(scan, writer)
             return
@@ -172,12 +183,19 @@ class _FileLoad(_WriterLoad):
 
         old = None
         if self._old:
-            stored = self._stack.enter_context(format.stored(self._old, options, self._context))
+            stored = self._stack.enter_context(format.stored(self._old, options, strict))
             old, options = stored.scan, stored.options
         self._rewrite = Rewrite(format, old, scan, options, self.name, self._context)
         self._start(
             self._rewrite.result, format.writer(output, self._rewrite.result.schema, options)
         )
+
+    def _refuse_new_columns(self, old: Bytes, scan: Scan) -> None:
+        with self._format.stored(old, self._options, Context()) as stored:
+            known = stored.scan.schema.names
+        for name, target in paired(scan.schema.names, known).items():
+            if target not in known:
+                raise schema_change(self.name, f"it has no column {name!r}")
 
     def stage(self, partitions: Sequence[Any]) -> None:
         if self._rewrite is None:
@@ -188,7 +206,7 @@ class _FileLoad(_WriterLoad):
     def publish(self) -> Loaded:
         updated = superseded = 0
         if self._rewrite is not None:
-            self._write(self._scan.partitions)
+            self._write(self._scan.partitions, is_rewrite=True)
             updated, superseded = self._rewrite.updated, self._rewrite.superseded
         self._finish()
         os.fsync(self._file.fileno())

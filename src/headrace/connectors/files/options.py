@@ -25,6 +25,7 @@ EVERY_COLUMN = "*"
 @dataclass(frozen=True, kw_only=True)
 class FileReadOptions(ReadOptions):
     source_column: str | None = None
+    only_new: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

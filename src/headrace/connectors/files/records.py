@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from headrace.connectors.files.options import InferringOptions
 from headrace.connectors.files.tokens import BadToken, Tokens, TooManyKeys, members_of
-from headrace.flow.errors import DataError, excerpt
+from headrace.flow.errors import DataError, HeadraceError, excerpt
 from headrace.table import arrays, types
 from headrace.table.batch import Origin
 from headrace.table.cells import Block, Cells, Column, Doubt
@@ -56,7 +56,7 @@ class Records:
             raise DataError(bad.reason, origin.place(bad.index), name) from None
         except TooManyKeys:
             reason = f"the rows from here have over {MOST_NAMES} different keys"
-            raise DataError(f"{reason}. Are they data, not names?", origin.place(0)) from None
+            raise HeadraceError(f"{origin.place(0)}: {reason}. Are they data, not names?") from None
         return Block(cells, len(records), origin)
 
     def _declared(self, tokens: Tokens, declared: Declared, name: str, origin: Origin) -> Cells:

@@ -24,6 +24,7 @@ from headrace.table.batch import Batch, Origin
 from headrace.table.convert import convert
 from headrace.table.duck import scratch
 from headrace.table.plan import Batches, Scan
+from headrace.table.rejects import sifted
 from headrace.table.spool import Spool, packed, unpacked
 from headrace.table.threads import prefetched
 from headrace.table.types import Type
@@ -51,6 +52,9 @@ class Rewrite:
             column: format.common_type(old_types.get(column), new_types.get(column))
             for column in {**old_types, **new_types}
         }
+        if not options.schema_changes:
+            self._types |= {n: format.common_type(type, None) for n, type in old_types.items()}
+        self._context = context
         self._key = [pairs[column] for column in key_columns(options.key, new.schema.names)]
         self._keeps_types = format.common_type(None, types.INTEGER) == types.INTEGER
         self._spool = Spool()
@@ -58,15 +62,18 @@ class Rewrite:
         self.result = Scan(types.schema_of(self._types), self._read)
 
     def take(self, partitions: Sequence[Any]) -> int:
+        def with_key(batch: Batch) -> Batch:
+            fitted = self._fitted(batch, self._sources)
+            for column in self._key:
+                why = "it is part of the key"
+                refuse_nulls(fitted.data[column], self._sources[column], batch.origin, why)
+            return fitted
+
         total = 0
         with closing(prefetched(self._new.batches(partitions), self._new.interrupt)) as batches:
-            for batch in batches:
-                fitted = self._fitted(batch, self._sources)
-                for column in self._key:
-                    why = "it is part of the key"
-                    refuse_nulls(fitted.data[column], self._sources[column], batch.origin, why)
+            for fitted in map(sifted(with_key, self._context), batches):
                 self._spool.append(packed(fitted))
-                total += len(batch)
+                total += len(fitted)
         return total
 
     def _fitted(self, batch: Batch, sources: Mapping[str, str]) -> Batch:

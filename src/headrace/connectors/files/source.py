@@ -101,12 +101,12 @@ class Input:
 
     def __init__(self, location: Location, codec: str | None = None) -> None:
         self.name = "stdin" if location.text == "-" else str(location)
-        self._location, self._codec = location, codec
+        self.location, self._codec = location, codec
         self._copy: IO[bytes] | None = None
 
     @contextmanager
     def open(self) -> Iterator[Bytes]:
-        location = self._location
+        location = self.location
         if location.path is not None and not is_special(location.path):
             with existing(location).open("rb") as file:
                 yield Bytes(self.name, file.fileno(), self._codec)
@@ -117,7 +117,7 @@ class Input:
         if self._copy is None:
             copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed with this object)
             weakref.finalize(self, copy.close)
-            with opened_stream(self._location, "rb", sys.stdin) as stream:
+            with opened_stream(self.location, "rb", sys.stdin) as stream:
                 while chunk := stream.read(_COPY_BYTES):
                     copy.write(chunk.encode() if isinstance(chunk, str) else chunk)
             copy.flush()

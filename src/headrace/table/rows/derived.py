@@ -14,10 +14,12 @@ from headrace.flow.context import Context
 from headrace.flow.crew import in_turn
 from headrace.flow.errors import UsageError, blame
 from headrace.flow.names import find
+from headrace.flow.rejects import catching
 from headrace.flow.state import StepState
 from headrace.table import types
-from headrace.table.batch import Batch
+from headrace.table.batch import Batch, Origin
 from headrace.table.plan import Scan
+from headrace.table.rejects import sifted, sifted_values
 from headrace.table.rows import frames
 from headrace.table.rows.hints import unwrapped
 from headrace.table.rows.layout import Member, Pieces, member
@@ -66,33 +68,37 @@ class Derived:
         result = self._result(column).layout
         new = {find(cell.name, names) or cell.name: cell.type for cell, _ in result.slots()}
 
+        def with_columns(batch: Batch) -> tuple[Batch, list[Sequence[Any]]]:
+            pairs = zip(self._parameters, arguments, strict=True)
+            return batch, [self._column(*pair, batch) for pair in pairs]
+
+        def with_values(batch: Batch, values: list[Any]) -> tuple[Pieces, Origin]:
+            made = result.write(values, batch.origin, Seen())
+            return pieces_in(batch) | dict(zip(new, made.values(), strict=True)), batch.origin
+
         def results(partition: Any) -> Results:
             with closing(scan.read(partition)) as batches:
-                for batch in filter(len, batches):
-                    values = self._values(arguments, batch, context)
-                    made: Pieces
+                for batch, columns in map(sifted(with_columns, context), filter(len, batches)):
+                    values = self._values(columns, batch, context)
                     if self._is_whole:
-                        made = {column: frames.series_piece(values[0], len(batch))}
+                        made = frames.series_piece(values[0], len(batch))
+                        yield pieces_in(batch) | {column: made}, batch.origin
                     else:
-                        made = result.write(values, batch.origin, Seen())
-                    yield (
-                        pieces_in(batch) | dict(zip(new, made.values(), strict=True)),
-                        batch.origin,
-                    )
+                        yield sifted_values(with_values, batch, values, context)
 
         return scan_of(scan, results, {**types.types_of(scan.schema), **new})
 
-    def _values(self, arguments: Sequence[Member], batch: Batch, context: Context) -> list[Any]:
+    def _values(self, columns: Sequence[Any], batch: Batch, context: Context) -> list[Any]:
         def locate(error: Exception, index: int, _: Any) -> Exception:
             place = "the rows from " * self._is_whole + batch.origin.place(index)
             return blame(context.state.name, error).at(f"{place}, column {self._name!r}")
 
-        pairs = zip(self._parameters, arguments, strict=True)
-        columns = [self._column(parameter, argument, batch) for parameter, argument in pairs]
         function = self.call.plain(context) or partial(self.call, context)
         items = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
         if len(columns) != 1:
             function = partial(_spread, function)
+        if context.rejects is not None and not self._is_whole:
+            function = catching(function, context)
         # The step counts as one call, so its rows are tallied apart.
         apart = context.but(state=StepState(context.state.name))
         results = in_turn(function, items if columns else [()] * len(batch), apart, locate)

@@ -19,16 +19,18 @@ from headrace.flow.context import Context
 from headrace.flow.elements import Elements, PerElement, slices
 from headrace.flow.errors import DataError, UsageError
 from headrace.flow.interpreter import placed
+from headrace.flow.rejects import Raised
 from headrace.flow.state import StepState
 from headrace.flow.streams import Stream
 from headrace.table import types
 from headrace.table.arrays import from_numpy
-from headrace.table.batch import Batch, Origin
+from headrace.table.batch import Batch, Origin, refuse_rows
 from headrace.table.plan import Batches, Scan, Table
+from headrace.table.rejects import reject, sifted, sifted_values
 from headrace.table.rows import frames
 from headrace.table.rows.collector import collecting_rarely
 from headrace.table.rows.hints import unwrapped
-from headrace.table.rows.layout import read_rows, row_layout
+from headrace.table.rows.layout import Pieces, read_rows, row_layout
 from headrace.table.rows.records import is_record
 from headrace.table.rows.results import Results, known_columns, pieces_of, scan_of, stoppable
 from headrace.table.rows.values import Seen
@@ -113,8 +115,14 @@ class Mapped(Table):
             for partition in scan.partitions:
                 with _Pass(self, scan, partition, elements).open() as run:
                     for given, first in run.batch_by_batch():
-                        for result in chain([first], islice(run.results, given.elements - 1)):
-                            if result is None and self.step.kind == "collect_each":
+                        results = chain([first], islice(run.results, given.elements - 1))
+                        for index, result in enumerate(results):
+                            if type(result) is Raised:
+                                origin = given.batch.origin
+                                reject(
+                                    DataError(result.reason, origin.place(index)), origin, context
+                                )
+                            elif result is None and self.step.kind == "collect_each":
                                 elements.context.count("dropped")
                             else:
                                 yield result
@@ -143,7 +151,8 @@ class _Pass:
 
     def __init__(self, plan: Mapped, scan: Scan, partition: Any, elements: Elements) -> None:
         self._plan, self._step, self._scan, self._partition = plan, plan.step, scan, partition
-        branch = (*elements.context.branch, f"part {list(scan.partitions).index(partition)}")
+        self._part = list(scan.partitions).index(partition)
+        branch = (*elements.context.branch, f"part {self._part}")
         self._context = elements.context.but(branch=branch)
         self._elements = Elements(plan.step, self._context)
         self._given: deque[_Given] = deque()
@@ -158,7 +167,10 @@ class _Pass:
         if is_sliced and not self._is_whole:
             items = slices(items, self._step.size)
         weight = maxsize if self._is_whole else self._step.size
-        self.results = self._elements.results(items, self._place, in_order=True, weight=weight)
+        catches = self._context.rejects is not None and not (self._is_whole or is_sliced)
+        self.results = self._elements.results(
+            items, self._place, in_order=True, weight=weight, catches=catches
+        )
         try:
             with collecting_rarely():
                 yield self
@@ -169,16 +181,18 @@ class _Pass:
 
     def _elements_of(self, batches: Iterator[Batch]) -> Iterator[Sequence[Any]]:
         first, takes = 0, self._plan.takes
-        for batch in filter(len, batches):
+
+        def read(batch: Batch) -> tuple[Batch, Seen, Sequence[Any]]:
             seen = Seen()
-            some = (
-                [frames.as_asked(batch.data, takes)]
-                if self._is_whole
-                else read_rows(batch, takes, seen)
-            )
-            self._given.append(_Given(batch, seen, first, len(some)))
-            first += len(some)
-            yield some
+            if self._is_whole:
+                return batch, seen, [frames.as_asked(batch.data, takes)]
+            return batch, seen, read_rows(batch, takes, seen)
+
+        for batch, seen, some in map(sifted(read, self._context), filter(len, batches)):
+            if len(some):
+                self._given.append(_Given(batch, seen, first, len(some)))
+                first += len(some)
+                yield some
 
     def _place(self, index: int) -> str:
         is_many = self._is_whole or self._step.kind == "each_slice"
@@ -207,6 +221,7 @@ class _Pass:
     def filtered(self) -> Batches:
         for (batch, *_), verdicts in self._whole_batches():
             if not self._is_whole:
+                batch, verdicts = sifted_values(lambda *kept: kept, batch, verdicts, self._context)
                 mask = from_numpy(np.fromiter(map(bool, verdicts), bool, len(batch)))
             else:
                 mask = frames.series_piece(verdicts[0], len(batch)).values
@@ -215,16 +230,24 @@ class _Pass:
             yield self._kept(batch, mask.cast(pa.bool_()))
 
     def from_rows(self) -> Results:
-        for (batch, seen, *_), rows in self._whole_batches():
-            if NoneType in set(map(type, rows)):
-                kept = [row is not None for row in rows]
-                if self._step.kind == "each":
-                    reason = "the result is None, and not a row. collect_each would drop it"
-                    raise DataError(reason, batch.origin.place(kept.index(False)))
-                mask = from_numpy(np.array(kept))
-                batch, seen = self._kept(batch, mask), seen.filtered(kept, mask)
-                rows = [row for row in rows if row is not None]
-            yield pieces_of(rows, self._plan.gives, batch.origin, seen), batch.origin
+        for given, rows in self._whole_batches():
+            yield sifted_values(partial(self._written, given), given.batch, rows, self._context)
+
+    def _written(self, given: _Given, batch: Batch, rows: list[Any]) -> tuple[Pieces, Origin]:
+        seen, count = given.seen if batch is given.batch else Seen(), len(rows)
+        if NoneType in set(map(type, rows)):
+            kept = [row is not None for row in rows]
+            if self._step.kind == "each":
+                reason = "the result is None, and not a row. collect_each would drop it"
+                place = batch.origin.place
+                refuse_rows(from_numpy(~np.array(kept)), lambda n: DataError(reason, place(n)))
+            mask = from_numpy(np.array(kept))
+            batch, seen = batch.filter(mask), seen.filtered(kept, mask)
+            rows = [row for row in rows if row is not None]
+        pieces = pieces_of(rows, self._plan.gives, batch.origin, seen)
+        if len(rows) < count:
+            self._context.count("dropped", count - len(rows))
+        return pieces, batch.origin
 
     def from_slices(self) -> Results:
         """A slice's result is a row, a list of rows, or None."""
@@ -260,7 +283,8 @@ class _Pass:
 
     def _origin(self, written: int) -> Origin:
         """Such rows stand for no one row of the source."""
-        return Origin(f"the result of {self._context.state.name}, row", written + 1)
+        part = f"part {self._part + 1}, " * (len(self._scan.partitions) > 1)
+        return Origin(f"the result of {self._context.state.name}, {part}row", written + 1)
 
 
 def _resized(batches: Batches, size: int) -> Iterator[Batch]:

@@ -16,6 +16,7 @@ from headrace.flow.names import find, listed
 from headrace.table import types
 from headrace.table.batch import Batch, Origin
 from headrace.table.plan import Scan, Table
+from headrace.table.rejects import sifted
 from headrace.table.rows.layout import Layout, Pieces, row_layout
 from headrace.table.rows.results import (
     Gathered,
@@ -55,10 +56,14 @@ class Typed(Table):
                 is_copied = name and not cell.has_default
                 known[cell.name] = cell.type_from(before[name]) if name and is_copied else cell.type
 
+            made = sifted(
+                lambda b: (_converted(layout, b) or _remade(layout, b), b.origin), context
+            )
+
             def results(partition: Any) -> Results:
                 with closing(scan.read(partition)) as some:
                     for batch in some:
-                        yield _converted(layout, batch) or _remade(layout, batch), batch.origin
+                        yield made(batch)
 
             yield scan_of(scan, results, known, self.kind)
 

@@ -243,6 +243,12 @@ class PostgresDatabase(Database):
         else:
             self.rows(f"DELETE FROM {self.only(table)}")
 
+    @contextmanager
+    def undoable(self, *, undo: bool = False) -> Iterator[None]:
+        self._fresh.clear()  # COPY cannot FREEZE under a savepoint
+        with super().undoable(undo=undo):
+            yield
+
     def has_triggers(self, table: TableName) -> bool:
         flags = "relhastriggers OR relhasrules OR relkind IN ('p', 'f')"
         own = f"oid = {literal(table.sql)}::regclass"

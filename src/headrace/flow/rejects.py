@@ -1,0 +1,63 @@
+"""What a run needs of the place where its bad rows go."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from headrace.flow.errors import StepError, UsageError, explain
+
+if TYPE_CHECKING:
+    from headrace.flow.context import Context
+
+
+class Rejects(Protocol):
+    def add(self, bad: Any, context: Context) -> None:
+        """Take a bad row of the context's step."""
+
+    def flush(self, context: Context) -> None:
+        """Put the bad rows on disk."""
+
+    def settle(self, context: Context, *, replaces: bool = False) -> None:
+        """Flush, and fail if there are too many."""
+
+
+class Ignored:
+    """For a look at rows that were dealt with before."""
+
+    def add(self, bad: Any, context: Context) -> None: ...
+    def flush(self, context: Context) -> None: ...
+    def settle(self, context: Context, *, replaces: bool = False) -> None: ...
+
+
+keepers: list[Callable[[Any, Any], Rejects]] = []
+"""What `rejects=` and `max_rejects=` make. The package root fills this in."""
+
+
+def rejects_for(place: object, limit: object) -> Rejects | None:
+    if place is None and limit is not None:
+        raise UsageError("max_rejects needs rejects, the file that keeps the bad rows")
+    return None if place is None else keepers[0](place, limit)
+
+
+class Raised(NamedTuple):
+    """Stands for the result of a function that failed on a row."""
+
+    reason: str
+
+
+def catching(function: Callable[[Any], Any], context: Context) -> Callable[[Any], Any]:
+    from headrace.flow.calls import settled
+
+    def call(item: Any) -> Any:
+        try:
+            result = function(item)
+            return settled(result, context) if type(result) is CoroutineType else result
+        except Exception as error:
+            is_blamed = isinstance(error, StepError)
+            if isinstance(error.__cause__ if is_blamed else error, UsageError):
+                raise  # no row is at fault
+            return Raised(error.reason if isinstance(error, StepError) else explain(error))
+
+    return call

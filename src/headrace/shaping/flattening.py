@@ -1,0 +1,164 @@
+"""`flatten`: objects into columns, and lists into rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.flow.context import Context
+from headrace.flow.errors import UsageError
+from headrace.flow.names import first_repeat, require
+from headrace.flow.step import Step
+from headrace.table import arrays, types
+from headrace.table.batch import Batch, Origin
+from headrace.table.plan import Batches, Scan, Table
+from headrace.table.spool import Spooled
+from headrace.table.transforms import Transform
+from headrace.table.types import Type
+
+
+def flatten(*columns: str, separator: str = "_") -> Step[Table, Table]:
+    """Turn objects into columns, and the lists that are named into rows.
+
+    With no names, every object is flattened. A row whose list is empty stays, with null for it.
+
+    >>> import headrace as hr
+    >>> orders = hr.read([{"id": 1, "to": {"zip": "00501"}, "lines": [{"n": 2}, {"n": 3}]}])
+    >>> (orders >> hr.flatten("to", "lines")).run().to_pylist()
+    [{'id': 1, 'to_zip': '00501', 'lines_n': 2}, {'id': 1, 'to_zip': '00501', 'lines_n': 3}]
+    """
+    return _Flatten(columns, separator)
+
+
+class _Flatten(Transform):
+    def __init__(self, columns: Sequence[str], separator: str) -> None:
+        self.columns, self.separator = columns, separator
+
+    def change(self, scan: Scan, context: Context) -> Scan:
+        if not self.columns:
+            known = types.types_of(scan.schema)
+            scan = _decoded(scan, [name for name in known if known[name].family == "json"], context)
+            for name in scan.schema.names:
+                scan = self._spread(scan, name)
+        for wanted in self.columns:
+            name = require(wanted, scan.schema.names)
+            if scan.schema.field(name).type == pa.string():
+                scan = _decoded(scan, [name], context)
+            type = Type.of(scan.schema.field(name))
+            if not (type.is_list or pa.types.is_struct(type.arrow) or type.family == "null"):
+                raise UsageError(f"column {name!r} is {type}, not only objects or only lists")
+            context.state.details["reshapes"] = True
+            scan = self._spread(_exploded(scan, name) if type.is_list else scan, name)
+        return scan
+
+    def _spread(self, scan: Scan, name: str) -> Scan:
+        arrow = scan.schema.field(name).type
+        if not pa.types.is_struct(arrow):
+            return scan
+        members = [field.with_name(f"{name}{self.separator}{field.name}") for field in arrow]
+        schema = pa.schema(
+            [new for old in scan.schema for new in (members if old.name == name else [old])]
+        )
+        if repeated := first_repeat(schema.names):
+            raise UsageError(f"two columns would be named {repeated!r}. Set another separator")
+
+        def spread(batch: Batch) -> Batch:
+            made = dict(
+                zip((field.name for field in members), batch.data[name].flatten(), strict=True)
+            )
+            return batch.project(
+                schema, {column: made.get(column, column) for column in schema.names}
+            )
+
+        scan = scan.through(spread, schema)
+        for field in members:
+            scan = self._spread(scan, field.name)
+        return scan
+
+
+def _decoded(scan: Scan, names: Sequence[str], context: Context) -> Scan:
+    """JSON text as the nested type that all its values have."""
+    if not names:
+        return scan
+    from headrace.connectors.files.jsonl import JsonLinesOptions
+    from headrace.table.inference import Untyped, or_else
+    from headrace.table.render import json_objects
+
+    records, known = JsonLinesOptions().reader(), types.types_of(scan.schema)
+    spooled = Spooled.of(scan)
+
+    def stored(partition: None) -> Batches:
+        with spooled.open(context, final=True) as opened:
+            yield from or_else(opened.batches(), Batch.empty(scan.schema))
+
+    def split(batch: Batch, evidence: Mapping[str, Any]) -> Any:
+        texts = {name: batch.converted(name, known[name], types.JSON) for name in names}
+        objects = json_objects(texts, len(batch)).cast(pa.binary()).to_pylist()
+        return records.block(objects, batch.origin, evidence)
+
+    source = Untyped("the JSON", stored, split, open_columns=True)
+    with source.scan(context.but(rejects=None), final=True) as decoded:
+        found = types.types_of(decoded.schema)
+        nested = {n: t for n, t in found.items() if t.family in ("nested", "null")}
+        schema = types.schema_of(known | nested | {n: types.NULL for n in names if n not in found})
+        values = Spooled.of(decoded)
+
+    def read(partition: None) -> Batches:
+        with values.open(context, final=True) as opened, closing(stored(None)) as batches:
+            for batch, new in zip(batches, opened.batches(), strict=True):
+                if len(batch):
+                    made = {name: new.data[name] for name in nested}
+                    yield batch.project(schema, {n: made.get(n, n) for n in schema.names})
+
+    return Scan(schema, read, holds=scan.holds)
+
+
+@dataclass(frozen=True)
+class _Repeated(Origin):
+    """Each row stands for the row of `before` that `taken` says."""
+
+    before: Origin | None = None
+    taken: Any = None
+
+    def positions(self, indexes: Any) -> Any:
+        assert self.before is not None
+        return self.before.positions(self.taken[super().positions(indexes)])
+
+
+def _exploded(scan: Scan, name: str) -> Scan:
+    element = Type.of(scan.schema.field(name).type.value_field)
+    schema = types.schema_of({**types.types_of(scan.schema), name: element})
+    return scan.through(partial(_explode, name, schema), schema)
+
+
+def _explode(name: str, schema: pa.Schema, batch: Batch) -> Batch:
+    lists = batch.data[name]
+    sizes = pc.fill_null(pc.list_value_length(lists).cast(pa.int64()), arrays.scalar(0))
+    lengths = np.asarray(np.from_dlpack(sizes), np.int64) if len(batch) else np.zeros(0, np.int64)
+    rows = np.repeat(np.arange(len(batch)), np.maximum(lengths, 1))
+    is_empty = lengths[rows] == 0
+    slots = arrays.nulled(arrays.from_numpy(np.cumsum(~is_empty) - 1), arrays.from_numpy(is_empty))
+    taken = arrays.from_numpy(rows)
+    columns = [
+        lists.flatten().take(slots) if column == name else batch.data[column].take(taken)
+        for column in schema.names
+    ]
+    kept = batch.origin.kept
+    spellings = {
+        column: (text if kept is None else text.filter(kept)).take(taken)
+        for column, text in batch.spellings.items()
+        if column != name
+    }
+    old = batch.origin
+    origin: Origin = _Repeated(old.label, 0, old.progress, before=old, taken=rows)
+    if old.original is not None and len(batch):
+        # Each is rejected alone, and its source's row would bring the others again.
+        origin = Origin(f"the flattened rows from {old.place(0)}, row", 1, old.progress)
+    return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), origin, spellings)

@@ -1,0 +1,146 @@
+"""`sql`: a query over all the rows, and over other sources."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from headrace.connectors.databases.queries import parameters_in, subquery
+from headrace.connectors.location import Location
+from headrace.connectors.steps import Place, read
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.hints import PLACE, Sql
+from headrace.flow.names import UnknownNameError, find, first_repeat, quoted
+from headrace.flow.state import StepState
+from headrace.flow.step import Step
+from headrace.table.plan import Scan, Table, require_table
+from headrace.table.threads import prefetched
+
+Sources = Mapping[str, Annotated[Place, PLACE] | Step[Any, Table] | Table]
+
+INPUT = "input"
+
+_MEMORY_LIMIT = "1GB"
+
+
+def sql(
+    query: Sql, /, sources: Sources | None = None, **values: object
+) -> Step[Table | None, Table]:
+    """Run a DuckDB query. The rows that reach the step are the table `input`.
+
+    `sources` names more tables: files, steps or tables. `$name` is a keyword or a run's input.
+
+    >>> import headrace as hr
+    >>> orders = hr.read([{"who": 1, "amount": 5}, {"who": 1, "amount": 7}])
+    >>> people = {"people": hr.read([{"id": 1, "city": "Oslo"}])}
+    >>> query = "SELECT city, sum(amount) AS total FROM input JOIN people ON id = who GROUP BY city"
+    >>> (orders >> hr.sql(query, people)).run().to_pylist()
+    [{'city': 'Oslo', 'total': Decimal('12')}]
+    """
+    return _Sql(query, sources or {}, values)
+
+
+class _Sql(Step[Any, Table]):
+    def __init__(self, query: str, sources: Sources, values: Mapping[str, object]) -> None:
+        from headrace.table.syntax import check_query  # DuckDB takes 0.1 s to load
+
+        check_query(query)
+        if find(INPUT, sources):
+            raise UsageError(
+                f"{INPUT!r} is the rows that reach the step. Give the source another name"
+            )
+        for unused in set(values) - parameters_in(query):
+            raise UnknownNameError("parameter", unused, parameters_in(query), "the query")
+        self.query, self.values, self.names = query, values, list(sources)
+        self.needs = parameters_in(query) - set(values)
+        self.parts = [
+            source if isinstance(source, Step) else read(source).named(name)
+            for name, source in sources.items()
+        ]
+
+    def apply(self, value: Table | None, context: Context) -> Table:
+        context.state.details["reshapes"] = True
+        made = (require_table(part(None), self.name) for part in context.parts)
+        tables = dict(zip(self.names, made, strict=True))
+        if value is not None:
+            tables[INPUT] = require_table(value, self.name)
+        given = {**context.inputs, **self.values}
+        return _Queried(
+            self.query, tables, {name: given[name] for name in parameters_in(self.query)}
+        )
+
+
+@dataclass(frozen=True)
+class _Queried(Table):
+    query: str
+    tables: Mapping[str, Table]
+    values: Mapping[str, object]
+
+    @property
+    def made_by(self) -> StepState | None:
+        return self.tables[INPUT].made_by if INPUT in self.tables else None
+
+    @contextmanager
+    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        import duckdb
+
+        from headrace.connectors.databases.duckdb import source
+        from headrace.connectors.databases.reader import QueryOptions, Selection
+        from headrace.table.duck import complaint, scratch
+
+        with scratch(_MEMORY_LIMIT) as db:
+            db.execute("SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false")
+            for name in ("now", "get_current_timestamp", "transaction_timestamp"):
+                db.execute(f"CREATE MACRO {name}() AS TIMESTAMPTZ '{context.now.isoformat()}'")
+            db.execute("SET lock_configuration = true")
+            for name, table in self.tables.items():
+                # With final types, since the guess that a query fails on cannot be told.
+                with table.open(context, final=True) as scan:
+                    self._load(db, name, scan)
+            try:
+                with context.scope.watching(
+                    lambda: db.interrupt() if context.scope.cancelled else None
+                ):
+                    db.execute(
+                        f"CREATE TABLE _result AS {subquery(self.query)}", self.values or None
+                    )
+            except duckdb.Error as error:
+                context.checkpoint()
+                raise HeadraceError(complaint(error, with_hints=True)) from None
+            place = Location.of("the query")
+            selection = Selection(place, QueryOptions(query="FROM _result"), name="the result")
+            with source.scan(db, selection, context, final) as scan:
+                yield replace(scan, holds=frozenset())
+
+    def _load(self, db: Any, name: str, scan: Scan) -> None:
+        import pyarrow as pa
+
+        from headrace.table.batch import Batch
+        from headrace.table.expressions import as_own_type
+        from headrace.table.types import Meaning, types_of
+
+        known = types_of(scan.schema)
+        if repeated := first_repeat(column.lower() for column in known):
+            raise UsageError(
+                f"SQL ignores case, so {name} cannot have {repeated!r} twice. Rename one"
+            )
+        selected = []
+        for index, (column, type) in enumerate(known.items()):
+            is_named = re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", self.query)
+            passes = type.meaning is Meaning.NUMERIC and not is_named
+            value = f"c{index}" if passes else as_own_type(f"c{index}", column, type)
+            selected.append(f"{'NULL::VARCHAR' if value == 'NULL' else value} AS {quoted(column)}")
+        select, aliases = (
+            f"SELECT {', '.join(selected)} FROM _batch",
+            [f"c{n}" for n in range(len(known))],
+        )
+        db.register("_batch", pa.Table.from_arrays(Batch.empty(scan.schema).data.columns, aliases))
+        db.execute(f"CREATE TABLE {quoted(name)} AS {select}")
+        with closing(prefetched(scan.batches(), scan.interrupt)) as batches:
+            for batch in batches:
+                db.register("_batch", pa.Table.from_arrays(batch.data.columns, aliases))
+                db.execute(f"INSERT INTO {quoted(name)} {select}")

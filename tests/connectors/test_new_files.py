@@ -1,0 +1,33 @@
+from functools import reduce
+from operator import rshift
+from pathlib import Path
+
+import headrace as hr
+
+
+def load(database, *steps, **options):
+    writing = hr.write(database.location, **database.options, **options)
+    return reduce(rshift, [hr.read("*.csv", only_new=True), *steps, writing]).attempt()
+
+
+def test_each_file_is_loaded_once(database):
+    Path("a.csv").write_text("id\n1\n")
+    assert load(database, mode="append").value.rows == 1
+    Path("a.csv").write_text("id\n1\n")
+    assert load(database, hr.where("id > 0"), mode="append").value.rows == 0
+    Path("b.csv").write_text("id\n2\n")
+    Path("c.csv").write_text("id\n3\n")
+    assert load(database, hr.check("id < 3"), mode="append").error
+    assert load(database, mode="append").value.rows == 2
+    assert load(database, mode="append").value.rows == 0
+    assert database.texts() == [("1",), ("2",), ("3",)]
+
+
+def test_a_changed_file_is_merged_again_and_never_appended_again(database):
+    Path("a.csv").write_text("id,v\n1,a\n")
+    load(database, key="id")
+    Path("a.csv").write_text("id,v\n1,b\n")
+    assert "a.csv has changed since" in str(load(database, mode="append").error)
+    assert "must append or merge" in str(load(database, mode="replace").error)
+    load(database, key="id")
+    assert database.texts() == [("1", "b")]

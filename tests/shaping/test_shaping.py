@@ -1,0 +1,115 @@
+import io
+import random
+from decimal import Decimal
+from functools import reduce
+from operator import rshift
+from pathlib import Path
+
+import pytest
+
+import headrace as hr
+
+
+def rows(text, *steps, format="csv"):
+    out = io.StringIO()
+    reading = hr.read(io.StringIO(text), format=format)
+    reduce(rshift, [reading, *steps, hr.write(out, format="csv")]).run()
+    return out.getvalue()
+
+
+def test_flatten_keeps_rows_whose_lists_are_empty():
+    text = '{"id":1,"to":{"a":{"zip":"00501"}},"n":[1,2]}\n{"id":2,"n":[]}\n{"id":3}\n'
+    flat = rows(text, hr.flatten(), hr.flatten("n"), format="jsonl")
+    assert flat == "id,to_a_zip,n\n1,00501,1\n1,00501,2\n2,,\n3,,\n"
+
+
+def test_flatten_reads_json_text_and_names_the_source_line():
+    text = 'id,j\n1,"[{""n"":1}]"\n2,\n3,"[{""n"":2},{""n"":-1}]"\n'
+    assert rows(text, hr.flatten("j")) == "id,j_n\n1,1\n2,\n3,2\n3,-1\n"
+    with pytest.raises(hr.StepError, match="line 4: 'j_n > 0' is false"):
+        rows(text, hr.flatten("j"), hr.check("j_n > 0"))
+
+
+def test_flatten_never_overwrites_a_column():
+    with pytest.raises(hr.StepError, match="two columns would be named 'a_b'"):
+        rows('{"a":{"b":1},"a_b":2}\n', hr.flatten(), format="jsonl")
+
+
+def test_dedupe_keeps_the_last_row_of_each_key():
+    chance = random.Random(3)
+    given = [{"k": chance.randrange(900), "n": n} for n in range(40_000)]
+    last = sorted({row["k"]: row for row in given}.values(), key=lambda row: row["n"])
+    assert (hr.read(given) >> hr.dedupe("k")).run().to_pylist() == last
+
+
+def test_dedupe_tells_null_from_empty_and_one_column_from_the_next():
+    text = 'a,b\nx,\nx,""\nxy,z\nx,yz\n'
+    assert rows(text + "x,yz\n", hr.dedupe()) == text
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        (hr.check(not_null="v"), "line 3, column 'v': is empty"),
+        (hr.check(unique="id"), "line 4: '1' is in an earlier row too"),
+        (hr.check("id < 2"), "line 3: 'id < 2' is false where id is '2'"),
+        (hr.check(min_rows=4), "there are 3 rows, and min_rows is 4"),
+        (hr.check(max_rows=2), "there are over 2 rows"),
+        (hr.check(min_rows=1) >> hr.where("false") >> hr.check(min_rows=1), "there are 0 rows"),
+    ],
+)
+def test_a_broken_check_loads_nothing(step, said):
+    Path("in.csv").write_text("id,v\n1,a\n2,\n1,c\n")
+    assert said in str((hr.read("in.csv") >> step >> hr.write("out.csv")).attempt().error)
+    assert not Path("out.csv").exists()
+
+
+def test_sql_keeps_values_exact():
+    text = "zip,price,big\n00501,0.10,1" + "0" * 45 + "\n00501,0.20,2\n"
+    assert rows(text, hr.sql("FROM input")) == text
+    query = hr.sql(
+        "SELECT zip, sum(price) AS total FROM input WHERE price > $least GROUP BY 1", least=0
+    )
+    found = (hr.read(io.StringIO(text)) >> query).run().to_pylist()
+    assert found == [{"zip": "00501", "total": Decimal("0.30")}]
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ("FROM read_csv('in.csv')", "disabled"),
+        ("SELECT idd FROM input", 'Candidate bindings: "id"'),
+    ],
+)
+def test_sql_failures(query, said):
+    Path("in.csv").write_text("id\n1\n")
+    assert said in str((hr.read("in.csv") >> hr.sql(query)).attempt().error)
+
+
+def test_sql_takes_only_one_query():
+    for query in ("DROP TABLE input", "SELECT 1; SELECT 2", "SELEC"):
+        with pytest.raises(hr.UsageError):
+            hr.sql(query)
+
+
+def test_shaping_in_a_workflow(cli):
+    Path("flows").mkdir()
+    Path("flows/in.jsonl").write_text('{"id":1,"by":{"who":1}}\n' * 2 + '{"id":2,"by":{"who":1}}\n')
+    Path("flows/people.csv").write_text("who,city\n1,Oslo\n")
+    Path("flows/flow.yaml").write_text(
+        """inputs: {least: 0}
+steps:
+  - read: in.jsonl
+  - flatten: []
+  - dedupe: id
+  - check: coalesce(id, 0) > $least
+  - check: {rules: ["id < 9"], unique: id, min_rows: 1}
+  - sql:
+      query: SELECT city, count(*) AS n FROM input JOIN people ON who = by_who
+        WHERE id > $least GROUP BY city
+      sources: {people: people.csv}
+  - write: out.csv
+"""
+    )
+    assert "1 row written to out.csv (1 superseded)" in cli("run", "flows/flow.yaml").stderr
+    assert Path("flows/out.csv").read_text() == "city,n\nOslo,2\n"
