@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -138,14 +139,15 @@ class BadRows(DataError):
     """From `checked`: its result, had the bad values been null."""
 
     @classmethod
-    def among(cls, each: Callable[[], Iterable[DataError]]) -> Self:
+    def among(cls, each: Callable[[], Iterable[DataError]], as_nulls: Any = None) -> Self:
         found = cls(*next(iter(each())).args)
-        found.each = each
+        found.each, found.as_nulls = each, as_nulls
         return found
 
     @classmethod
     def of(cls, error: DataError, change: Callable[[DataError], DataError]) -> Self:
-        return cls.among(lambda: map(change, each_of(error)))
+        each = error.each if isinstance(error, BadRows) else partial(list, [error])
+        return cls.among(lambda: map(change, each()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DataError, self.args
@@ -168,26 +170,30 @@ def checked(change: Callable[[pa.Array], T], array: pa.Array, column: str, origi
         refusal = str(error)
     is_bad = np.zeros(len(array), bool)
 
-    def refused(start: int, count: int) -> Iterator[DataError]:
-        values = array.slice(start, count)
-        try:
-            change(values)
-            return
-        except ValueError as error:
-            reason = str(error)
-        if count > 1:
-            yield from refused(start, count // 2)
-            yield from refused(start + count // 2, count - count // 2)
-        elif count:
-            is_bad[start] = True
-            yield DataError(reason, origin.place(start), column, shown(values))
+    def refused() -> Iterator[DataError]:
+        for index, reason in _refusals(change, array, 0):
+            is_bad[index] = True
+            yield DataError(reason, origin.place(index), column, shown(array.slice(index, 1)))
 
+    if next(refused(), None) is None:
+        raise DataError(refusal, origin.label.rpartition(", ")[0], column)
+    # No name holds the error, or it and this frame would keep each other and the batch alive.
+    raise BadRows.among(refused, lambda: change(nulled(array, from_numpy(is_bad))))
+
+
+def _refusals(
+    change: Callable[[pa.Array], object], values: pa.Array, first: int
+) -> Iterator[tuple[int, str]]:
     try:
-        bad = BadRows.among(lambda: refused(0, len(array)))
-    except StopIteration:
-        raise DataError(refusal, origin.label.rpartition(", ")[0], column) from None
-    bad.as_nulls = lambda: change(nulled(array, from_numpy(is_bad)))
-    raise bad
+        change(values)
+        return
+    except ValueError as error:
+        reason = str(error)
+    if half := len(values) // 2:
+        yield from _refusals(change, values.slice(0, half), first)
+        yield from _refusals(change, values.slice(half), first + half)
+    elif len(values):
+        yield first, reason
 
 
 def shown(value: pa.Array) -> str | None:

@@ -115,14 +115,14 @@ class Bound:
         try:
             return self._over(rows)
         except duckdb.Error as error:
-            failure = error
+            failure = complaint(error)
         index = first_failure(len(rows), lambda *part: self._over(rows.slice(*part)), duckdb.Error)
         row = rows.slice(index, 1)
         try:
             self._over(row)
         except duckdb.Error as error:
-            failure = error
-        reason = f"{self.error(batch, 'fails', index).reason}: {complaint(failure)}"
+            failure = complaint(error)
+        reason = f"{self.error(batch, 'fails', index).reason}: {failure}"
         raise _EvaluationError(reason, batch.origin.place(index))
 
     def error(self, batch: Batch, what: str, index: int) -> DataError:

@@ -149,8 +149,14 @@ class CsvReader:
         syntax, wanted = self.layout.syntax, len(self.layout.heading.names)
         rows, line, rejects = [], lines.first, self.context.rejects
         rejected: set[int] = set()
+        is_whole = syntax.row_of(wanted).fullmatch
         for row in (found[0] for found in syntax.rows(lines.data)):
-            fields, height = syntax.fields(row), len(row.splitlines())
+            height = len(row.splitlines())
+            if is_whole(row):
+                rows.append(row)
+                line += height
+                continue
+            fields = syntax.fields(row)
             if len(fields) != wanted and not syntax.is_blank(row):
                 error = DataError(
                     _ragged(row, len(fields), wanted), f"{self.data.name}, line {line}"

@@ -56,6 +56,12 @@ class Syntax:
         fields = islice(self._ended_field.finditer(row), MOST_COLUMNS + 1)
         return [self._unquoted(field[1]).decode() for field in fields]
 
+    def row_of(self, count: int) -> re.Pattern[bytes]:
+        """Matches a row of that many fields, much faster than `fields` counts them."""
+        field = b"%s(?>%s)" % (self._spaces, self._value)
+        others = b"(?:%s%s){%d}+" % (field, re.escape(self._byte), count - 1)
+        return re.compile(others + field + rb"(?:\r\n?|\n)")
+
     def is_blank(self, row: bytes) -> bool:
         return not row.strip(b" \t\r\n" + self._byte)
 
