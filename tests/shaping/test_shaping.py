@@ -5,6 +5,7 @@ from functools import reduce
 from operator import rshift
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import headrace as hr
@@ -113,3 +114,24 @@ steps:
     )
     assert "1 row written to out.csv (1 superseded)" in cli("run", "flows/flow.yaml").stderr
     assert Path("flows/out.csv").read_text() == "city,n\nOslo,2\n"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([1700000000123456789], pa.timestamp("ns", "UTC")),
+        pa.array([123456000], pa.duration("ns")),
+        pa.array([Decimal("1" + "0" * 50 + ".5")], pa.decimal256(60, 1)),
+        pa.array([2**64 - 1], pa.uint64()),
+    ],
+)
+def test_odd_values_pass_through_sql(values):
+    reading = hr.read(pa.table({"v": values}))
+    (reading >> hr.write("a.jsonl")).run()
+    (reading >> hr.sql("FROM input") >> hr.write("b.jsonl")).run()
+    assert Path("a.jsonl").read_text() == Path("b.jsonl").read_text()
+
+
+def test_sql_refuses_a_duration_that_it_would_round():
+    step = hr.read(pa.table({"v": pa.array([1], pa.duration("ns"))})) >> hr.sql("FROM input")
+    assert "row 1, column 'v': '00:00:00.000000001' counts nano" in str(step.attempt().error)

@@ -81,7 +81,7 @@ class RejectsFile:
             names = [name for name in names if name not in _FACTS]
         with self._lock:
             # A source is read twice to find its types, and again for a retry.
-            if (identity := hash((context.occasion, error.place))) in self._known:
+            if (identity := hash((context.occasion, error.place, text, *values))) in self._known:
                 return
             self._known.add(identity)
             self.rejected[context.occasion] += 1

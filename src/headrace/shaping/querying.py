@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -14,11 +13,10 @@ from headrace.connectors.steps import Place, read
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.hints import PLACE, Sql
-from headrace.flow.names import UnknownNameError, find, first_repeat, quoted
+from headrace.flow.names import UnknownNameError, find
 from headrace.flow.state import StepState
 from headrace.flow.step import Step
 from headrace.table.plan import Scan, Table, require_table
-from headrace.table.threads import prefetched
 
 Sources = Mapping[str, Annotated[Place, PLACE] | Step[Any, Table] | Table]
 
@@ -90,6 +88,7 @@ class _Queried(Table):
 
         from headrace.connectors.databases.duckdb import source
         from headrace.connectors.databases.reader import QueryOptions, Selection
+        from headrace.shaping.query_tables import fill, with_long_numbers
         from headrace.table.duck import complaint, scratch
 
         with scratch(_MEMORY_LIMIT) as db:
@@ -97,10 +96,11 @@ class _Queried(Table):
             for name in ("now", "get_current_timestamp", "transaction_timestamp"):
                 db.execute(f"CREATE MACRO {name}() AS TIMESTAMPTZ '{context.now.isoformat()}'")
             db.execute("SET lock_configuration = true")
+            long_numbers: set[str] = set()
             for name, table in self.tables.items():
                 # With final types, since the guess that a query fails on cannot be told.
                 with table.open(context, final=True) as scan:
-                    self._load(db, name, scan)
+                    long_numbers |= fill(db, name, scan, self.query)
             try:
                 with context.scope.watching(
                     lambda: db.interrupt() if context.scope.cancelled else None
@@ -114,33 +114,4 @@ class _Queried(Table):
             place = Location.of("the query")
             selection = Selection(place, QueryOptions(query="FROM _result"), name="the result")
             with source.scan(db, selection, context, final) as scan:
-                yield replace(scan, holds=frozenset())
-
-    def _load(self, db: Any, name: str, scan: Scan) -> None:
-        import pyarrow as pa
-
-        from headrace.table.batch import Batch
-        from headrace.table.expressions import as_own_type
-        from headrace.table.types import Meaning, types_of
-
-        known = types_of(scan.schema)
-        if repeated := first_repeat(column.lower() for column in known):
-            raise UsageError(
-                f"SQL ignores case, so {name} cannot have {repeated!r} twice. Rename one"
-            )
-        selected = []
-        for index, (column, type) in enumerate(known.items()):
-            is_named = re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", self.query)
-            passes = type.meaning is Meaning.NUMERIC and not is_named
-            value = f"c{index}" if passes else as_own_type(f"c{index}", column, type)
-            selected.append(f"{'NULL::VARCHAR' if value == 'NULL' else value} AS {quoted(column)}")
-        select, aliases = (
-            f"SELECT {', '.join(selected)} FROM _batch",
-            [f"c{n}" for n in range(len(known))],
-        )
-        db.register("_batch", pa.Table.from_arrays(Batch.empty(scan.schema).data.columns, aliases))
-        db.execute(f"CREATE TABLE {quoted(name)} AS {select}")
-        with closing(prefetched(scan.batches(), scan.interrupt)) as batches:
-            for batch in batches:
-                db.register("_batch", pa.Table.from_arrays(batch.data.columns, aliases))
-                db.execute(f"INSERT INTO {quoted(name)} {select}")
+                yield with_long_numbers(replace(scan, holds=frozenset()), long_numbers, context)

@@ -87,8 +87,8 @@ def _selected(alias: str, own_type: Any, field: pa.Field) -> Selected:
     odd = None
     if type.family == "time":
         odd = f"hour({alias}) = 24"
-    elif own_type.id == "timestamp_ns":
-        odd = f"NOT isfinite({alias})"
+    elif getattr(type.arrow, "unit", None) == "ns":
+        odd = f"{alias} IN ('infinity', '-infinity')"
     elif type.family in ("date", "timestamp", "timestamptz"):
         odd = outside_calendar(alias)
     return Selected(
