@@ -1,6 +1,7 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -29,6 +30,9 @@ DATABASES = ["postgres", "sqlite", "duckdb"]
 DATA = Path(__file__).parent.parent / "shared" / "data"
 
 _numbers = count()
+
+# A shell starts a background job with Ctrl-C ignored, and tests here send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
