@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS := .venv-peers
+REQUIREMENTS := $(filter-out %peers.txt,$(wildcard requirements/*.txt))
+# The tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint torture bench
 
@@ -29,8 +32,8 @@ $(VENV)/.installed: pyproject.toml requirements/dev.txt
 	$(BIN)/pip install -q -c requirements/dev.txt -e .
 	touch $@
 
-$(VENV)/.developing: $(VENV)/.installed requirements/formats.txt
-	$(BIN)/pip install -q -r requirements/dev.txt -r requirements/formats.txt
+$(VENV)/.developing: $(VENV)/.installed $(REQUIREMENTS)
+	$(BIN)/pip install -q $(addprefix -r ,$(REQUIREMENTS))
 	touch $@
 
 $(PEERS)/.installed: requirements/peers.txt
