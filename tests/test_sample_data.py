@@ -11,8 +11,9 @@ from xml.etree import ElementTree
 import pytest
 
 import headrace as hr
+from headrace.testing.targets import text_of
 from tests.support.files import read
-from tests.support.targets import Database, text_of
+from tests.support.targets import Database
 
 
 def test_csv_spectrum(data):

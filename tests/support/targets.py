@@ -1,58 +1,41 @@
 """One target of each connector, with a reader that does not go through Headrace."""
 
 import csv
-import io
 import json
 import sqlite3
-from contextlib import closing
 from decimal import Decimal
 
 import duckdb
 import psycopg
 import pyarrow.parquet as pq
 
-import headrace as hr
+from headrace.testing import Abilities, Dialect, SqlTarget, Target
 
-
-def source_of(data):
-    """A source step of CSV text, of rows, or a step as it is."""
-    if isinstance(data, hr.Step):
-        return data
-    return hr.read(io.StringIO(data) if isinstance(data, str) else data)
-
-
-def text_of(value):
-    """A value as text, the same whichever format or driver gave it."""
-    if value is None:
-        return None
-    if isinstance(value, float):
-        value = Decimal(repr(value))
-    return format(value, "f") if isinstance(value, Decimal) else str(value)
-
-
-class Target:
-    def __init__(self, kind, location, **options):
-        self.kind, self.location, self.options = kind, str(location), options
-
-    def sink(self, **options):
-        return hr.write(self.location, **self.options | options)
-
-    def source(self, **options):
-        return hr.read(self.location, **self.options | options)
-
-    def load(self, data, **options):
-        return (source_of(data) >> self.sink(**options)).run()
-
-    def read_back(self):
-        return self.source().run().to_pylist()
-
-    def texts(self):
-        """The rows as tuples of text, sorted by their first column."""
-        rows = [tuple(map(text_of, row.values())) for row in self.rows()]
-        return sorted(rows, key=lambda row: (len(row[0] or ""), row[0] or ""))
+ABILITIES = {
+    "csv": Abilities(type_bytes=False),
+    "jsonl": Abilities(type_bytes=False),
+    "postgres": Abilities(hold_nul=False, hold_nanoseconds=False),
+    "sqlite": Abilities(tell_case=False),
+    "duckdb": Abilities(tell_case=False),
+}
+DIALECTS = {
+    "postgres": Dialect(),
+    "sqlite": Dialect(identity="INTEGER PRIMARY KEY", local_keeps_zone=True),
+    "duckdb": Dialect(
+        cascade="",
+        identity="int DEFAULT nextval('ids')",
+        before_identity=("CREATE SEQUENCE ids",),
+        computed="VIRTUAL",
+        names_refused_row=False,
+    ),
+}
 
 
 class File(Target):
+    def __init__(self, kind, location, **options):
+        super().__init__(location, ABILITIES.get(kind), **options)
+        self.kind = kind
+
     def rows(self):
         if self.kind == "parquet":
             return pq.read_table(self.location).to_pylist()
@@ -64,7 +47,11 @@ class File(Target):
             return [{k: v or None for k, v in row.items()} for row in csv.DictReader(file)]
 
 
-class Database(Target):
+class Database(SqlTarget):
+    def __init__(self, kind, location, **options):
+        super().__init__(location, ABILITIES.get(kind), **options)
+        self.kind, self.dialect = kind, DIALECTS.get(kind, self.dialect)
+
     def connect(self):
         if self.kind == "postgres":
             return psycopg.connect(self.location, autocommit=True)
@@ -72,17 +59,5 @@ class Database(Target):
             return sqlite3.connect(self.location, isolation_level=None)
         return duckdb.connect(self.location)
 
-    def sql(self, *statements):
-        """Run statements, and return the last one's rows."""
-        with closing(self.connect()) as connection:
-            for statement in statements:
-                cursor = connection.execute(statement)
-            self.names = [column[0] for column in cursor.description or ()]
-            return cursor.fetchall() if self.names else []
-
-    def rows(self):
-        rows = self.sql(f"SELECT * FROM {self.options['table']}")
-        return [dict(zip(self.names, row, strict=True)) for row in rows]
-
     def table(self, name):
-        return Database(self.kind, self.location, table=name)
+        return type(self)(self.kind, self.location, table=name)
