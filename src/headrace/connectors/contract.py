@@ -115,6 +115,8 @@ class Connector(ABC):
 
     name: ClassVar[str]
     guarantee: ClassVar[str]
+    modes: ClassVar[tuple[Mode, ...]] = tuple(Mode)
+    """None, if it can only be read."""
     read_options: ClassVar[type[ReadOptions]] = ReadOptions
     write_options: ClassVar[type[WriteOptions]] = WriteOptions
 

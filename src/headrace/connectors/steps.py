@@ -133,7 +133,11 @@ class _Write(Step[Table, Loaded]):
         self.location, self.connector = location, connector_for(location, format)
         self.description = f"Write to {without_password(location.text)}"
         owner = f"a {self.connector.name} target"
+        if not (modes := self.connector.modes):
+            raise UsageError(f"{location} can be read, but not written to")
         self.options = checked_options(self.connector.write_options, options, owner)
+        if self.options.mode not in (None, *modes):
+            raise UsageError(f"{owner} cannot {self.options.mode}. It can {' or '.join(modes)}")
 
     def apply(self, value: Table, context: Context) -> Loaded:
         table, state = require_table(value, self.name), context.state
