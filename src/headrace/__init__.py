@@ -13,7 +13,7 @@ from headrace.flow.errors import (
     StepError,
     UsageError,
 )
-from headrace.flow.middleware import Middleware
+from headrace.flow.middleware import Middleware, use
 from headrace.flow.rejects import Rejects as _Rejects
 from headrace.flow.rejects import keepers as _keepers
 from headrace.flow.state import Counts, RunState, Status, StepState
@@ -90,6 +90,7 @@ __all__ = [
     "stage",
     "step",
     "sync",
+    "use",
     "verify",
     "when",
     "where",

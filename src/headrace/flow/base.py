@@ -44,6 +44,7 @@ class Base:
     repeats = False
     stands_for_part = False
     starts_job = False
+    commits = False
 
     def apply(self, value: Any, context: Context) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must override apply(value, context)")
@@ -95,14 +96,18 @@ class Base:
         return [*self.calls, *(call for guard in self.guards for call in guard.calls)]
 
     @property
+    def is_users(self) -> bool:
+        return not type(self).__module__.startswith("headrace.")
+
+    @property
     def sees_context(self) -> bool:
-        is_users = not type(self).__module__.startswith("headrace.")
-        return is_users or any(call.sees_context for call in self._all_calls())
+        return self.is_users or any(call.sees_context for call in self._all_calls())
 
     def check_inputs(self, names: Collection[str]) -> None:
-        for inner in self.walk():
-            for name in inner.needs:
-                require(name, names, "input", "this run")
+        for name in self.needs:
+            require(name, names, "input", "this run")
+        for inner in (*self.parts, *self.fallbacks):
+            inner.check_inputs(names)
 
     def check_needs(self, context: Context) -> None:
         self.check_inputs(context.inputs)

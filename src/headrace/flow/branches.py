@@ -166,6 +166,8 @@ def choose(chooser: Callable[..., Any]) -> Step[Any, Any]:
 
 
 class _Choose(Step[Any, Any]):
+    commits = True  # the step that it picks may
+
     def __init__(self, call: Call) -> None:
         self.calls, self.takes = [call], call.takes
         self.name, self.description = call.name, call.description

@@ -12,10 +12,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from headrace.flow.errors import UsageError
 from headrace.flow.middleware import Middleware
+from headrace.flow.receipts import Receipts
 from headrace.flow.scope import Job, Scope
 from headrace.flow.secrets import masked
 from headrace.flow.session import Session
@@ -74,6 +76,8 @@ class Context:
     scope: Scope = field(default_factory=Scope)
     session: Session = field(default_factory=Session)
     node: Node | None = None
+    identity: tuple[object, ...] = ()
+    """Like `element`, but by content where a load depends on it."""
     branch: tuple[str, ...] = ()
     """Tells apart the steps that were chosen at run time."""
     chosen: list[None] = field(default_factory=list)
@@ -110,7 +114,13 @@ class Context:
         """For a step made of others: a function that runs each of its `parts`."""
         if self.node is None:
             raise UsageError("a step with parts needs a run. Use context.call(step, value)")
+        if self.node.may_loop:
+            return [partial(self._in_turn, part, count()) for part in self.node.parts]
         return [partial(part.call, self) for part in self.node.parts]
+
+    def _in_turn(self, part: Node, turns: Iterator[int], value: Any) -> Any:
+        """Each call is an occasion of its own, or a retry would take the second for the first."""
+        return part.call(self.but(branch=(*self.branch, f"turn {next(turns)}")), value)
 
     def call(self, step: Any, value: Any = None) -> Any:
         """Run a step that is chosen only now, as part of this run."""
@@ -132,14 +142,18 @@ class Context:
     @property
     def occasion(self) -> str:
         """Names this piece of work, and is the same on each attempt at it."""
-        return "/".join([self.run.id, self.state.name, *map(str, self.element), *self.branch])
+        return "/".join([self.run.id, self.state.name, *map(str, self.identity), *self.branch])
+
+    @property
+    def receipts(self) -> Receipts:
+        return self.session.receipts
 
     def mask(self, text: str) -> str:
-        return masked(text, self.secrets)
+        return masked(text, self.session.environment_secrets | self.secrets)
 
     @property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:
-        """A logger that names the step, masks secrets, and puts `run` and `step` on a record."""
+        """A logger that names the step, masks secrets, and keeps its last lines for the history."""
         return _StepLog(self)
 
     def notice(self, message: str) -> None:
@@ -148,7 +162,8 @@ class Context:
         with self.session.lock:
             if message not in self.run.notices:
                 self.run.notices.append(message)
-                _log.info(message)
+                self.state.story.add_line("info", message)
+                _log.info(message, extra=self.log.extra)
                 for middleware in self.middleware:
                     middleware.on_notice(self.run, message)
 
@@ -213,8 +228,15 @@ class Context:
         on_main = threading.current_thread() is threading.main_thread()
         numbers = [signal.SIGINT, signal.SIGTERM] if on_main else []
         handlers = {n: handler for n in numbers if callable(handler := signal.getsignal(n))}
+
+        def held_back(number: Any, frame: Any) -> None:
+            try:
+                handlers[number](number, frame)
+            except BaseException:
+                self.cancel()
+
         for number in handlers:
-            signal.signal(number, lambda *_: self.cancel())
+            signal.signal(number, held_back)
         try:
             yield
         finally:
@@ -230,13 +252,13 @@ class Context:
 
 class _StepLog(logging.LoggerAdapter[logging.Logger]):
     def __init__(self, context: Context) -> None:
-        super().__init__(
-            _log.getChild("steps"), {"run": context.run.id, "step": context.state.name}
-        )
+        names = {"run": context.run.id, "workflow": context.run.workflow}
+        super().__init__(_log.getChild("steps"), {**names, "step": context.state.name})
         self._context = context
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
-        if self.isEnabledFor(level):
+        if level >= logging.INFO or self.isEnabledFor(level):
             text = self._context.mask(str(msg) % args if args else str(msg))
+            self._context.state.story.add_line(logging.getLevelName(level).lower(), text)
             options["extra"] = {**(self.extra or {}), **options.get("extra", {})}
             self.logger.log(level, "%s: %s", self._context.state.name, text, **options)

@@ -20,6 +20,7 @@ from headrace.flow.context import Context
 from headrace.flow.crew import Crew, in_turn
 from headrace.flow.errors import blame, excerpt
 from headrace.flow.pace import Pace, RateLimit, process_pool
+from headrace.flow.receipts import Identities
 from headrace.flow.rejects import catching
 from headrace.flow.scope import Scope
 from headrace.flow.step import Function, Step
@@ -141,6 +142,8 @@ class Elements:
             context = context.but(pace=limit.wait)
         self._step, self.context = step, context
         self._is_direct = False
+        commits = any(inner.commits for inner in step.walk())
+        self._known = Identities() if commits and context.receipts.outlive_the_process else None
 
     def results(
         self,
@@ -169,7 +172,7 @@ class Elements:
         function = self._step.direct(context)
         self._is_direct = function is not None
         if function is None:
-            function, items = partial(self._interpreted, context, keeps), enumerate(items)
+            function, items = partial(self._interpreted, context, keeps), self._numbered(items)
         elif keeps:
             function = partial(_kept, function, context)
         if catches:
@@ -186,11 +189,16 @@ class Elements:
 
         return self.context.scope.abandonable(gather) if self._is_direct else gather()
 
-    def _interpreted(self, outer: Context, keeps: bool, numbered: tuple[int, Any]) -> Any:
-        index, item = numbered
+    def _numbered(self, items: Iterable[Any]) -> Iterator[tuple[int, Any, object]]:
+        for index, item in enumerate(items):
+            yield index, item, self._known.of(index, item) if self._known else index
+
+    def _interpreted(self, outer: Context, keeps: bool, numbered: tuple[int, Any, object]) -> Any:
+        index, item, identity = numbered
         assert outer.node
         context = outer.but(
             element=(*outer.element, index),
+            identity=(*outer.identity, identity),
             results=ChainMap({}, outer.results) if outer.session.keeps_results else outer.results,
             kept=outer.kept if outer.may_be_retried else {},
             chosen=[],

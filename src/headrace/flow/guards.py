@@ -23,7 +23,9 @@ from headrace.flow.errors import (
 )
 from headrace.flow.nodes import Work
 from headrace.flow.scope import Scope
+from headrace.flow.state import now
 from headrace.flow.step import as_step
+from headrace.flow.story import shortened
 from headrace.flow.streams import Reusable, begun, finished
 
 # The rest are counted, so that a check on each of a million rows does not flood the log.
@@ -99,7 +101,7 @@ class Retry(_Catching):
     def around(self, work: Work, value: Any, context: Context) -> Any:
         given, delay, tried = Reusable(value, context), self._delay, 0
         while True:
-            tried += 1
+            tried, started = tried + 1, now()
             this = context.but(attempt=context.attempt + tried - 1, may_be_retried=True, chosen=[])
             result, failure = self._try(work, given.again(), this)
             if failure is None:
@@ -108,6 +110,15 @@ class Retry(_Catching):
                 failure.reason += f" (after {tried} attempts)" * (tried > 1)
                 raise failure
             context.count("retries")
+            context.state.story.tries.append(
+                {
+                    "attempt": tried,
+                    "element": list(context.element),
+                    "started_at": started.isoformat(),
+                    "finished_at": now().isoformat(),
+                    "error": shortened(context.mask(failure.reason)),
+                }
+            )
             context.log.debug("attempt %d failed: %s", tried, failure)
             context.sleep(delay * (1 - self._jitter * random.random()))
             delay = min(delay * self._backoff, self._max_delay)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from headrace.flow import streams
 from headrace.flow.context import Context
-from headrace.flow.errors import StepError, UsageError, excerpt
-from headrace.flow.middleware import Middleware
+from headrace.flow.errors import StepError
+from headrace.flow.middleware import Middleware, checked, in_use
 from headrace.flow.names import UnknownNameError, numbered
 from headrace.flow.nodes import Node, reported
 from headrace.flow.rejects import rejects_for
@@ -38,14 +38,12 @@ def new_context(step: Base, options: RunOptions) -> Context:
     for name in options.keys() - RunOptions.__annotations__.keys():
         raise UnknownNameError("option", name, RunOptions.__annotations__, "a run")
     record, config = options.get("record", False), options.get("config", ())
-    for middleware in options.get("middleware", ()):
-        if not isinstance(middleware, Middleware):
-            raise UsageError(f"{excerpt(middleware)} is no instance of Middleware")
+    given = map(checked, options.get("middleware", ()))
     context = Context(
         inputs=dict(options.get("inputs") or {}),
         config=tuple(config) if isinstance(config, list) or type(config) is tuple else (config,),
         run=RunState(record if isinstance(record, str) else step.name),
-        middleware=[*(make() for make in recorders if record), *options.get("middleware", ())],
+        middleware=[*(make() for make in recorders if record), *given],
         rejects=rejects_for(options.get("rejects"), options.get("max_rejects")),
     )
     step.check_needs(context)
@@ -58,7 +56,9 @@ def interpret(step: Base, value: Any, context: Context) -> Any:
 
 class Run:
     def __init__(self, step: Base, value: Any, context: Context) -> None:
-        ordered = sorted(context.middleware, key=lambda middleware: -middleware.priority)
+        ordered = sorted(
+            [*context.middleware, *in_use], key=lambda middleware: -middleware.priority
+        )
         self.context = context.but(middleware=ordered, input=value)
         self._value, self._run, self._session = value, context.run, context.session
         self._session.keeps_results = any(inner.sees_context for inner in step.walk())
@@ -111,6 +111,7 @@ class Run:
         around = ExitStack()
         try:
             for middleware in context.middleware:
+                middleware.on_context(context)
                 around.enter_context(middleware.around_run(run))
             self._session.is_open = True
             try:

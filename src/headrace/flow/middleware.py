@@ -1,8 +1,19 @@
 """The hooks around a run and around each of its steps."""
 
-from contextlib import AbstractContextManager, nullcontext
+from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, TypeVar
+
+from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.state import RunState, StepState
+
+if TYPE_CHECKING:
+    from headrace.flow.context import Context
+
+M = TypeVar("M", bound="Middleware | type[Middleware]")
+
+in_use: list[Middleware] = []
 
 
 class Middleware:
@@ -25,6 +36,9 @@ class Middleware:
     priority: int = 0
     """The highest is entered first and left last."""
 
+    def on_context(self, context: Context) -> None:
+        """Called before `around_run`, for middleware that steers a run or masks its secrets."""
+
     def around_run(self, run: RunState) -> AbstractContextManager[object]:
         return nullcontext()
 
@@ -39,3 +53,15 @@ class Middleware:
 
     def on_notice(self, run: RunState, message: str) -> None:
         """Called when a step has something to tell the user, possibly from another thread."""
+
+
+def use(middleware: M) -> M:
+    """Put middleware around every later run in this process. Works as a class's decorator."""
+    in_use.append(checked(middleware() if isinstance(middleware, type) else middleware))
+    return middleware
+
+
+def checked(middleware: object) -> Middleware:
+    if not isinstance(middleware, Middleware):
+        raise UsageError(f"{excerpt(middleware)} is no instance of Middleware")
+    return middleware

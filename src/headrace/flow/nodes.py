@@ -12,6 +12,7 @@ from headrace.flow.context import Context, current
 from headrace.flow.errors import StepError, blame, together
 from headrace.flow.scope import Job
 from headrace.flow.state import Status, StepState
+from headrace.flow.story import Story, summary
 from headrace.flow.streams import Deferred
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Node:
         merged: bool = False,
         outermost: bool = False,
     ) -> None:
-        self.step = step
+        self.step, self.may_loop = step, step.is_users
         self.state = next(states) if step.has_state and not merged else None
         self.parts = [
             Node(part, states, context, merged=step.stands_for_part, outermost=step.repeats)
@@ -69,6 +70,8 @@ class Node:
         outer.scope.raise_if_cancelled()
         context, session = outer.but(node=self, state=state, chosen=[]), outer.session
         state.repeated = bool(context.element)
+        if state.started_at is None:
+            state.story.given = _told(value)
         session.begin_step(context)
         if not self.step.repeats:
             state.enter()
@@ -81,6 +84,8 @@ class Node:
             if failure is error:
                 raise
             raise failure from error
+        if state.story.output is None and not isinstance(result, Deferred):
+            state.story.output = summary(result)
         if session.keeps_results:
             context.results[state.name] = result
         if state.repeated:
@@ -129,6 +134,12 @@ class Node:
             context.session.record_failure(error, context)
         state.finish(status, reason)
         context.session.report_finished()
+
+
+def _told(value: Any) -> str | Story | None:
+    if isinstance(value, Deferred):
+        return value.made_by.story if value.made_by else "table"
+    return summary(value)
 
 
 def _guarded(around: Callable[..., Any], work: Work, value: Any, context: Context) -> Any:

@@ -5,11 +5,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from headrace.flow.errors import StepError
+from headrace.flow.receipts import Receipts
+from headrace.flow.secrets import secrets_in_environment
 from headrace.flow.state import Status, StepState
+from headrace.flow.story import users_frames
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -35,10 +39,15 @@ class Session:
         """For each async generator of ours, the plain one that it draws on."""
         self.belts: WeakKeyDictionary[Any, Belt] = WeakKeyDictionary()
         self.loop: AbstractEventLoop | None = None
+        self.receipts = Receipts()
         self.resources = ExitStack()
         self.lock = threading.RLock()
         self._made: dict[Hashable, Any] = {}
         self._watched: dict[StepState, ExitStack] = {}
+
+    @cached_property
+    def environment_secrets(self) -> dict[str, str]:
+        return secrets_in_environment()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         with self.lock:
@@ -64,7 +73,9 @@ class Session:
                 self._watched.pop(state).close()
 
     def record_failure(self, error: StepError, context: Context) -> None:
-        reasons = {one.step: context.mask(one.reason) for one in reversed(error.errors)}
+        failures = {one.step: one for one in reversed(error.errors)}
         for state in context.run.steps:
-            if state.name in reasons and state.started_at:
-                state.finish(Status.FAILED, reasons[state.name])
+            if (failure := failures.get(state.name)) and state.started_at:
+                frames = users_frames(failure.__cause__)
+                state.story.traceback = frames and context.mask(frames)
+                state.finish(Status.FAILED, context.mask(failure.reason))

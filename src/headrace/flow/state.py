@@ -12,6 +12,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from headrace.flow.errors import StepError, explain
+from headrace.flow.story import Story
 
 # One for all states, which keeps them picklable. The collector may close a stream while it is held.
 lock = threading.RLock()
@@ -26,6 +27,7 @@ class Status(StrEnum):
     """
 
     PENDING = "pending"
+    SCHEDULED = "scheduled"
     RUNNING = "running"
     PAUSED = "paused"
     COMPLETED = "completed"
@@ -102,6 +104,8 @@ class StepState(_Timed):
     gauges: dict[str, float] = field(default_factory=dict)
     spans: dict[str, dict[str, float]] = field(default_factory=dict)
     """For each name, its `count` and its `seconds` in all."""
+    story: Story = field(default_factory=Story, repr=False)
+    """Its log, its failed attempts, and what kind of value it got and gave."""
     committed: list[str] = field(default_factory=list, repr=False)
     """The targets that it has loaded."""
     repeated: bool = field(default=False, repr=False)
@@ -200,6 +204,8 @@ class RunState(_Timed):
 
     workflow: str
     id: str = field(default_factory=lambda: os.urandom(6).hex())
+    attempt: int = 1
+    """Above 1 when a recorded run is being tried again."""
     inputs: dict[str, str] = field(default_factory=dict)
     """As text, with secrets masked."""
     steps: list[StepState] = field(default_factory=list)

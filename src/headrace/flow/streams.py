@@ -23,6 +23,10 @@ Stream = Generator[Any, None, None]
 class Deferred(ABC):
     """A result whose work is done when a later step consumes it, as a `Table`'s is."""
 
+    @property
+    @abstractmethod
+    def made_by(self) -> StepState | None: ...
+
     @abstractmethod
     def traced(self, state: StepState) -> Deferred:
         """The same result, reporting its counts, its failures and its end to `state`."""

@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 from headrace.flow.context import Context
 from headrace.flow.errors import StepError
 from headrace.flow.state import StepState
+from headrace.flow.story import table_summary
 from headrace.flow.streams import Stream
 from headrace.table.batch import Batch
 from headrace.table.plan import Batches, RawRows, Scan, Table, WrongGuess
 from headrace.table.rejects import remembered
+from headrace.table.types import types_of
 
 Rows = TypeVar("Rows", Batch, RawRows)
 
@@ -40,6 +42,7 @@ class Traced(Table):
         with ExitStack() as stack:
             with self.state.blamed():
                 scan = stack.enter_context(self.table.open(context, final=final))
+            self.state.story.output = context.mask(table_summary(types_of(scan.schema).items()))
             meter = _Meter(scan, self.state, self.table.made_by, context)
             if self.table.made_by is None:
                 stack.enter_context(context.scope.watching(meter.wake_if_cancelled))
