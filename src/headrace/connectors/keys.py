@@ -1,0 +1,43 @@
+"""Finding the rows that share a key, in flat memory."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from headrace.connectors.matching import refuse_nulls
+from headrace.flow.context import Context
+from headrace.flow.names import require
+from headrace.table.batch import Batch
+from headrace.table.plan import Scan
+from headrace.table.rejects import sifted
+from headrace.table.render import render
+
+if TYPE_CHECKING:
+    from headrace.table.picking import Picked
+
+
+def last_of_each_key(scan: Scan, names: Sequence[str], context: Context) -> "Picked":
+    """With no names, a row is its own key. Null in a named column is a bad row."""
+    key = [require(name, scan.schema.names) for name in names]
+
+    def with_key(batch: Batch) -> Batch:
+        for name in key:
+            refuse_nulls(batch.data[name], name, batch.origin, "it is part of the key")
+        return batch
+
+    keyed = scan.through(sifted(with_key, context), scan.schema)
+    return picked_by_key(keyed, key or scan.schema.names, "max", context)
+
+
+def picked_by_key(scan: Scan, key: Sequence[str], which: str, context: Context) -> "Picked":
+    """The first (`min`) or the last (`max`) row of each key."""
+    from headrace.table.duck import scratch
+    from headrace.table.picking import Hashed
+
+    def texts(batch: Batch) -> dict[str, list[pa.Array]]:
+        return {"key": [batch.checked(name, render) for name in key]}
+
+    with scratch() as db:
+        hashed = Hashed.of(db, "keys", scan, texts, context)
+        return hashed.picked(f"SELECT {which}(n) FROM keys GROUP BY key")
