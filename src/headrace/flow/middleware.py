@@ -56,7 +56,17 @@ class Middleware:
 
 
 def use(middleware: M) -> M:
-    """Put middleware around every later run in this process. Works as a class's decorator."""
+    """Put middleware around every later run in this process. Works as a class's decorator.
+
+    >>> import headrace as hr
+    >>> @hr.use
+    ... class Greet(hr.Middleware):
+    ...     def on_context(self, context):
+    ...         print("hello,", context.run.workflow)
+    >>> hr.step(abs).run(-2)
+    hello, abs
+    2
+    """
     in_use.append(checked(middleware() if isinstance(middleware, type) else middleware))
     return middleware
 
