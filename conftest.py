@@ -38,7 +38,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HEADRACE_STORE", str(tmp_path_factory.mktemp("store") / "runs.sqlite"))
+    store = tmp_path_factory.mktemp("store")
+    monkeypatch.setenv("HEADRACE_STORE", str(store / "runs.sqlite"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(store))
     yield
     assert not list(tmp_path.rglob("*.headrace")), "a draft was left behind"
     workers = ("headrace-prefetch", "headrace-map")

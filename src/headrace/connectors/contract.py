@@ -115,6 +115,7 @@ class Connector(ABC):
 
     name: ClassVar[str]
     guarantee: ClassVar[str]
+    can_read: ClassVar[bool] = True
     modes: ClassVar[tuple[Mode, ...]] = tuple(Mode)
     """None, if it can only be read."""
     read_options: ClassVar[type[ReadOptions]] = ReadOptions

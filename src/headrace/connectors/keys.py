@@ -18,16 +18,20 @@ if TYPE_CHECKING:
 
 
 def last_of_each_key(scan: Scan, names: Sequence[str], context: Context) -> "Picked":
-    """With no names, a row is its own key. Null in a named column is a bad row."""
+    """With no names, a row is its own key."""
     key = [require(name, scan.schema.names) for name in names]
+    return picked_by_key(with_key(scan, key, context), key or scan.schema.names, "max", context)
 
-    def with_key(batch: Batch) -> Batch:
+
+def with_key(scan: Scan, key: Sequence[str], context: Context) -> Scan:
+    """The scan, in which null in one of these columns is a bad row."""
+
+    def checked(batch: Batch) -> Batch:
         for name in key:
             refuse_nulls(batch.data[name], name, batch.origin, "it is part of the key")
         return batch
 
-    keyed = scan.through(sifted(with_key, context), scan.schema)
-    return picked_by_key(keyed, key or scan.schema.names, "max", context)
+    return scan.through(sifted(checked, context), scan.schema)
 
 
 def picked_by_key(scan: Scan, key: Sequence[str], which: str, context: Context) -> "Picked":

@@ -94,6 +94,8 @@ class _Read(Step[None, Table]):
     ) -> None:
         self.location, self.connector, self.kind = location, connector_for(location, format), kind
         self.description = f"Read {without_password(location.text)}"
+        if not self.connector.can_read:
+            raise UsageError(f"{location} can be written to, but not read")
         owner = f"a {self.connector.name} source"
         self.options = checked_options(self.connector.read_options, options, owner)
         self.needs = self.options.needs

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from headrace.connectors.databases.dialect import Column, Described, TableName, name_list
 from headrace.connectors.databases.reader import OvertakenError, Reader
+from headrace.connectors.replicas.replica import BLANK
 from headrace.connectors.steps import read
 from headrace.flow.context import Context
 from headrace.flow.errors import StepError, UsageError
@@ -69,6 +70,10 @@ class SourceTable:
             raise UsageError("it has no column that is not excluded")
         self.hashed = columns_matching(settings.hash_columns, name, list(self.columns), schema)
         self.transform: Step[Any, Any] | None = settings.transform_of(name, schema)
+
+    @property
+    def is_blank(self) -> bool:
+        return list(self.columns) == [BLANK]
 
     @cached_property
     def own_key(self) -> Sequence[str]:

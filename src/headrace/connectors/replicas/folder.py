@@ -6,7 +6,6 @@ written again. Beside the files, `_headrace/` has a small manifest for each, wit
 
 from __future__ import annotations
 
-import os
 import re
 import tempfile
 from collections.abc import Collection, Iterator
@@ -28,10 +27,9 @@ from headrace.connectors.locks import locked_draft
 from headrace.connectors.options import checked_options
 from headrace.connectors.registry import connector_for
 from headrace.connectors.replicas.database import DatabaseReplica
-from headrace.connectors.replicas.replica import SYNC, Held, Replica, Survey
+from headrace.connectors.replicas.replica import SYNC, Held, Replica, Survey, private, rewrite
 from headrace.flow.context import Context
 from headrace.flow.names import require
-from headrace.flow.state import RunState, StepState
 
 FORMATS = ["parquet", "csv"]
 
@@ -131,7 +129,7 @@ class FolderReplica(Replica):
         return self._copy[1]
 
     def _import(self, copy: DatabaseReplica, table: TableName) -> None:
-        file, context = Location.of(self._file(table)), self._private_context()
+        file, context = Location.of(self._file(table)), private(self._context)
         connector = connector_for(file)
         given = _AS_WRITTEN if self.holds_only_text else {}
         rows = connector.read(file, checked_options(connector.read_options, given, ""), context)
@@ -144,17 +142,10 @@ class FolderReplica(Replica):
         options = connector.write_options(mode=Mode.REPLACE, allow_empty=True)
         with copy.reading(_TABLE) as (reader, described):
             rows = reader.select(f"SELECT * FROM {described.table.sql}", str(table), streams=True)
-            load_table(rows, connector, file, options, self._private_context())
+            load_table(rows, connector, file, options, private(self._context))
 
     def _write(self, path: Path, manifest: _Manifest) -> None:
-        with locked_draft(path, self._lock_timeout, self._context) as (draft, file):
-            draft.write_bytes(msgspec.json.encode(manifest))
-            os.fsync(file.fileno())
-            draft.replace(path)
-
-    def _private_context(self) -> Context:
-        """So that nothing is kept from one reading of a file for the next."""
-        return replace(self._context, run=RunState(""), state=StepState(""), attempt=1)
+        rewrite(path, msgspec.json.encode(manifest), self._lock_timeout, self._context)
 
     def _file(self, table: TableName) -> Path:
         # No name can leave the folder, or hide in it.

@@ -1,18 +1,25 @@
 """The contract for the target of a sync."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from headrace.connectors.contract import WriteOptions
 from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.mirroring import DELETED_AT, Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import Reader
+from headrace.connectors.locks import locked_draft
+from headrace.flow.context import Context
+from headrace.flow.state import RunState, StepState
 
 SYNC = "sync"
 """The name of a sync's bookmark."""
+BLANK = "_headrace_blank"
+"""The one column of a table whose source gave no rows, and so told of no columns."""
 
 
 @dataclass(frozen=True)
@@ -66,3 +73,16 @@ def live(table: Described) -> str:
     """The condition for the rows of a replica's table that are not marked as deleted."""
     is_marked = any(column.name == DELETED_AT for column in table.columns)
     return f"{DELETED_AT} IS NULL" if is_marked else "1 = 1"
+
+
+def private(context: Context) -> Context:
+    """For a load of its own, which keeps nothing for the next and finds no receipt of another."""
+    return replace(context, run=RunState(""), state=StepState(""), attempt=1)
+
+
+def rewrite(path: Path, content: bytes, lock_timeout: float, context: Context) -> None:
+    """Replace a manifest, whole or not at all."""
+    with locked_draft(path, lock_timeout, context) as (draft, file):
+        draft.write_bytes(content)
+        os.fsync(file.fileno())
+        draft.replace(path)

@@ -1,0 +1,1 @@
+"""Users' own connectors: one small class, made to keep the whole contract."""

@@ -1,0 +1,77 @@
+"""A load into a user's sink. The rows wait in a spool, so that a failed source touches nothing."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
+from headrace.connectors.custom.adapter import Bound
+from headrace.connectors.keys import picked_by_key, with_key
+from headrace.connectors.matching import key_columns
+from headrace.connectors.receipts import keep_in_run, kept_by_run
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError, UsageError, excerpt
+from headrace.table.plan import Scan, Table
+from headrace.table.spool import Spool, Spooled, packed
+from headrace.table.threads import prefetched
+
+
+class SinkLoad(Load):
+    def __init__(
+        self, sink: Bound, modes: Sequence[Mode], options: WriteOptions, context: Context
+    ) -> None:
+        self.name = str(sink)
+        self._sink, self._modes, self._options, self._context = sink, modes, options, context
+        self._spool, self._staged = Spool(), list[Any]()
+        self._mode = options.mode or self._mode_for_empty_target()
+
+    def _mode_for_empty_target(self) -> Mode:
+        for mode in (Mode.APPEND, Mode.REPLACE):
+            if mode in self._modes:
+                return mode
+        raise UsageError(f"{self.name} can only merge, so it needs a key")
+
+    def holds_rows(self) -> bool:
+        told = self._sink.holds_rows(self._context)
+        if told is None and self._options.mode is None and self._mode is Mode.REPLACE:
+            raise UsageError(
+                f"{self.name} cannot tell whether it holds rows. "
+                f"Choose a mode: {' or '.join(self._modes)}"
+            )
+        return self._mode is Mode.REPLACE if told is None else told
+
+    def receipt(self) -> Loaded | None:
+        return kept_by_run(self.name, self._context)
+
+    def prepare(self, scan: Scan) -> None:
+        self._scan, self._key = scan, key_columns(self._options.key, scan.schema.names)
+
+    def stage(self, partitions: Sequence[Any]) -> None:
+        fresh = [partition for partition in partitions if partition not in self._staged]
+        self._staged += fresh
+        scan = with_key(self._scan, self._key, self._context)
+        with closing(prefetched(scan.batches(fresh), scan.interrupt)) as batches:
+            for batch in batches:
+                self._spool.append(packed(batch))
+                self.received += len(batch)
+
+    def publish(self) -> Loaded:
+        data: Table = Spooled(self._scan.schema, self._spool, self._scan.row_type)
+        rows = self.received
+        if self._key:
+            with data.open(self._context, final=True) as scan:
+                data = last = picked_by_key(scan, self._key, "max", self._context)
+            rows = len(last)
+        updated = self._write(data, rows) if rows or self._mode is Mode.REPLACE else 0
+        superseded = self.received - rows
+        loaded = Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)
+        keep_in_run(loaded, self._context)
+        return loaded
+
+    def _write(self, data: Table, rows: int) -> int:
+        with self._context.made_current():
+            told = self._sink.call("write", self._context, data, self._mode.value, tuple(self._key))
+        if not isinstance(told, int | None):  # such as a generator, which has written nothing
+            name = self._sink.kind.__name__
+            raise HeadraceError(f"{name}.write must return a count or None, not {excerpt(told)}")
+        return min(told or 0, rows) if self._mode is Mode.MERGE else 0
