@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.connectors.keys import picked_by_key
 from headrace.connectors.matching import refuse_nulls
 from headrace.connectors.options import checked_options
 from headrace.flow.context import Context
@@ -18,7 +19,6 @@ from headrace.flow.errors import DataError, HeadraceError, UsageError
 from headrace.flow.hints import Sql
 from headrace.flow.names import listed, require
 from headrace.flow.step import Step
-from headrace.shaping.keys import picked_by_key
 from headrace.table.batch import Batch, refuse_rows, shown
 from headrace.table.plan import Batches, Scan, Table
 from headrace.table.rejects import reject, sifted
