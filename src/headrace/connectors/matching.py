@@ -10,6 +10,7 @@ from headrace.flow.errors import DataError, HeadraceError, UsageError
 from headrace.flow.names import closest, find, first_repeat, listed, require
 from headrace.table import arrays
 from headrace.table.batch import Origin, refuse_rows
+from headrace.table.refusing import refuse
 
 
 def paired(incoming: Sequence[str], existing: Sequence[str]) -> dict[str, str]:
@@ -59,5 +60,5 @@ def schema_change(target: str, change: str) -> HeadraceError:
 
 def refuse_codes(text: Any) -> None:
     """A number column that we made was our own guess, which must not turn 00501 into 501."""
-    if arrays.some(arrays.matches(text, r"\s*(?:\+|-?0\d)\d*\s*")):
-        raise ValueError("is a code, which a number would not keep. Make the column text")
+    is_code = arrays.matches(text, r"\s*(?:\+|-?0\d)\d*\s*")
+    refuse(is_code, "is a code, which a number would not keep. Make the column text")

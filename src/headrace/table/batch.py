@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from heapq import merge
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from headrace.flow.errors import DataError
 from headrace.table.arrays import from_numpy, nulled
 from headrace.table.convert import convert
+from headrace.table.refusing import searched_refusals, told_refusals
 from headrace.table.render import render, to_json
 from headrace.table.types import TEXT, Meaning, Type
 
@@ -36,10 +38,17 @@ class Origin:
     """The rows as they were read, in a run that keeps its rejects."""
 
     def positions(self, indexes: Any) -> Any:
-        for mask in (self.kept, self.starts):
+        return np.add(self.first, indexes if self._offsets is None else self._offsets[indexes])
+
+    @cached_property
+    def _offsets(self) -> Any:
+        """Those of the rows from `first`, unless they follow each other."""
+        offsets = None
+        for mask in (self.starts, self.kept):
             if mask is not None:
-                indexes = np.from_dlpack(pc.indices_nonzero(mask))[indexes].astype(np.int64)
-        return np.add(self.first, indexes)
+                own = np.from_dlpack(pc.indices_nonzero(mask)).astype(np.int64)
+                offsets = own if offsets is None else offsets[own]
+        return offsets
 
     def position(self, index: int) -> int:
         return int(self.positions(index))
@@ -168,12 +177,17 @@ def checked(change: Callable[[pa.Array], T], array: pa.Array, column: str, origi
         return change(array)
     except ValueError as error:
         refusal = str(error)
+        told, rest = told_refusals(change, array, error)
     is_bad = np.zeros(len(array), bool)
+    indexes = from_numpy(np.fromiter(told, np.int64, len(told)))
+    values = dict(zip(told, shown_each(array.take(indexes)), strict=True))
 
     def refused() -> Iterator[DataError]:
-        for index, reason in _refusals(change, array, 0):
+        searched = () if rest is None else searched_refusals(change, rest)
+        for index, reason in merge(sorted(told.items()), searched):
             is_bad[index] = True
-            yield DataError(reason, origin.place(index), column, shown(array.slice(index, 1)))
+            value = values[index] if index in values else shown(array.slice(index, 1))
+            yield DataError(reason, origin.place(index), column, value)
 
     if next(refused(), None) is None:
         raise DataError(refusal, origin.label.rpartition(", ")[0], column)
@@ -181,25 +195,18 @@ def checked(change: Callable[[pa.Array], T], array: pa.Array, column: str, origi
     raise BadRows.among(refused, lambda: change(nulled(array, from_numpy(is_bad))))
 
 
-def _refusals(
-    change: Callable[[pa.Array], object], values: pa.Array, first: int
-) -> Iterator[tuple[int, str]]:
-    try:
-        change(values)
-        return
-    except ValueError as error:
-        reason = str(error)
-    if half := len(values) // 2:
-        yield from _refusals(change, values.slice(0, half), first)
-        yield from _refusals(change, values.slice(half), first + half)
-    elif len(values):
-        yield first, reason
-
-
 def shown(value: pa.Array) -> str | None:
     """The text of a one-value array, for a message."""
+    return shown_each(value)[0]
+
+
+def shown_each(values: pa.Array) -> list[str | None]:
+    """None for a value that has no text."""
     try:
-        text: str | None = render(value)[0].as_py()
+        texts: list[str | None] = render(values).to_pylist()
     except ValueError:
-        return None
-    return text
+        if len(values) == 1:
+            return [None]
+        half = len(values) // 2
+        return shown_each(values.slice(0, half)) + shown_each(values.slice(half))
+    return texts

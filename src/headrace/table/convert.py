@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.table import arrays, types
-from headrace.table.parse import parse, zone_complaint
+from headrace.table.parse import parse, refuse_beyond, zone_complaint
+from headrace.table.refusing import Refused, amended, refuse
 from headrace.table.render import render, to_json
 from headrace.table.types import JSON, TEXT, Meaning, Type, digits
 
@@ -23,7 +24,7 @@ def convert(array: pa.Array, source: Type, target: Type) -> pa.Array:
     [Decimal('1.25')]
     >>> convert(pa.array([1.239]), DOUBLE, decimal(5, 2))
     Traceback (most recent call last):
-    ValueError: would be rounded
+    headrace.table.refusing.Refused: would be rounded
     """
     converted = _converted(array, source, target)
     if target.length is not None:
@@ -39,7 +40,7 @@ def _converted(array: pa.Array, source: Type, target: Type) -> pa.Array:
     if target.is_text:
         return render(array)
     if source.ambiguous and target.is_number and arrays.contains_any(array, b".,"):
-        raise ValueError(AMBIGUOUS_NUMBER)
+        raise Refused(pc.match_substring_regex(array, "[.,]"), AMBIGUOUS_NUMBER)
     if target.meaning is Meaning.JSON and not source.is_text:
         return to_json(array, source)
     if source.meaning is Meaning.JSON or (source.is_text and target.family == "nested"):
@@ -55,7 +56,7 @@ def _converted(array: pa.Array, source: Type, target: Type) -> pa.Array:
     ):
         return _safe_cast(array, target.arrow)
     if source.family == "timestamp" and target.family == "timestamptz" and not target.meaning:
-        raise ValueError(zone_complaint(target.arrow))
+        raise Refused(array.is_valid(), zone_complaint(target.arrow))
     if _cast_is_exact(source.arrow, target.arrow):
         return _safe_cast(array, target.arrow)
     if source.family == "float64" and target.family == "float32":
@@ -79,25 +80,31 @@ def _safe_cast(array: pa.Array, arrow: pa.DataType) -> pa.Array:
     try:
         return array.cast(arrow)
     except pa.ArrowInvalid as error:
-        complaint = "would be rounded" if "lose data" in str(error) else "is out of range"
-        raise ValueError(complaint) from None
+        is_rounded = "lose data" in str(error)
+    if pa.types.is_integer(arrow):
+        refuse_beyond(array, arrow)
+    if is_rounded and pa.types.is_timestamp(arrow):
+        cut = array.cast(arrow, safe=False).cast(array.type)
+        refuse(pc.not_equal(cut, array), "would be rounded")
+    raise ValueError("would be rounded" if is_rounded else "is out of range")
 
 
 def _check_length(array: pa.Array, target: Type, length: int) -> None:
+    def unrounded(spelled: str) -> str:
+        _, figures, exponent = Decimal(spelled).as_tuple()
+        if isinstance(exponent, int) and -exponent > length and any(figures[length + exponent :]):
+            raise ValueError("would be rounded")
+        return spelled
+
     if target.meaning is Meaning.NUMERIC:
-        for number in map(Decimal, array.drop_null().to_pylist()):
-            _, figures, exponent = number.as_tuple()
-            if (
-                isinstance(exponent, int)
-                and -exponent > length
-                and any(figures[length + exponent :])
-            ):
-                raise ValueError("would be rounded")
+        amended(array, pc.match_substring_regex(array, rf"[eE]|\.\d{{{length + 1}}}"), unrounded)
     elif target.is_text:
-        if (pc.max(pc.utf8_length(array)).as_py() or 0) > length:
-            raise ValueError(f"is longer than {length} characters")
-    elif arrays.some(pc.match_substring_regex(render(array), rf"\.\d{{{length + 1}}}")):
-        raise ValueError("would be rounded")
+        is_long = pc.greater(pc.utf8_length(array), arrays.scalar(length))
+        refuse(is_long, f"is longer than {length} characters")
+    else:
+        refuse(
+            pc.match_substring_regex(render(array), rf"\.\d{{{length + 1}}}"), "would be rounded"
+        )
 
 
 def _nested(array: pa.Array, source: Type, target: Type) -> pa.Array:
@@ -107,7 +114,7 @@ def _nested(array: pa.Array, source: Type, target: Type) -> pa.Array:
         return _safe_cast(lists, target.arrow)
     if source.family == target.family:
         return _from_json(to_json(array, source), target)
-    raise ValueError(f"cannot become {target}")
+    raise Refused(array.is_valid(), f"cannot become {target}")
 
 
 def _from_json(text: pa.Array, target: Type) -> pa.Array:

@@ -15,6 +15,7 @@ from headrace.flow.names import require
 from headrace.table import arrays, types
 from headrace.table.convert import convert
 from headrace.table.parse import ZONE, without_blanks
+from headrace.table.refusing import Refused, amended
 from headrace.table.render import render
 from headrace.table.types import Type
 
@@ -79,7 +80,7 @@ class Declared:
         if self.format or self.zone:
             array, source = without_blanks(pc.ascii_trim_whitespace(render(array))), types.TEXT
         if self.format:
-            array = arrays.patched(array, array.is_valid(), self._in_iso_form)
+            array = amended(array, array.is_valid(), self._in_iso_form)
         if self.zone:
             zoned = pc.match_substring_regex(array, rf":\d\d(\.\d+)? ?({ZONE}|UTC)$")
             local = convert(arrays.nulled(array, zoned), source, types.TIMESTAMP)
@@ -101,7 +102,12 @@ class Declared:
         try:
             return pc.assume_timezone(local, self.zone).cast(self.type.arrow)
         except pa.ArrowInvalid:
-            raise ValueError(f"is skipped or repeated by a clock change in {self.zone}") from None
+            early, late = (
+                pc.assume_timezone(local, self.zone, ambiguous=which, nonexistent=which)
+                for which in ("earliest", "latest")
+            )
+            reason = f"is skipped or repeated by a clock change in {self.zone}"
+            raise Refused(pc.not_equal(early, late), reason) from None
 
 
 def _decimal(arguments: str) -> Type:

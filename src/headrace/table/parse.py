@@ -4,17 +4,18 @@ Arrow's own casts are not enough: they read `0x10` as 16, wrap long decimals aro
 `1e999` into infinity.
 """
 
-import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Context, Decimal
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.table import arrays, uuids
 from headrace.table.arrays import every, matches, patched
+from headrace.table.refusing import Refused, amended, refuse, require
 from headrace.table.types import DOUBLE_DIGITS, MOST_DIGITS, Meaning, Type, digits
 
 DATE = r"(?:[1-9]\d{3}|0(?:[1-9]\d\d|0[1-9]\d|00[1-9]))-\d\d-\d\d"
@@ -23,6 +24,14 @@ SPECIAL = r"NaN|nan|-?Infinity|-?inf"
 
 _NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,6})?|(?i:nan|inf|infinity))"
 _TIME = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
+_LEAP_YEAR = r"\d\d(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00"
+_MONTH_AND_DAY = (
+    r"(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31"
+)
+_CALENDAR = (
+    rf"(?:\d{{4}}-(?:{_MONTH_AND_DAY})|(?:{_LEAP_YEAR})-02-29)"
+    r"(?:[ T](?:[01]\d|2[0-3]):[0-5]\d(?::[0-5]\d)?(?:[^:].*)?)?"
+)
 _TRUE = arrays.strings(["true", "t", "yes", "y", "on", "1"])
 _FALSE = arrays.strings(["false", "f", "no", "n", "off", "0"])
 _ENDLESS = r"-?infinity|.* \(?BC\)?.*|\d{5,}-\d\d-\d\d.*"
@@ -36,7 +45,7 @@ def parse(text: pa.Array, type: Type) -> pa.Array:
     [7, 3, None]
     >>> parse(pa.array(["3.7"]), INTEGER)
     Traceback (most recent call last):
-    ValueError: would be rounded
+    headrace.table.refusing.Refused: would be rounded
     """
     if type.meaning is not Meaning.JSON:
         text = pc.ascii_trim_whitespace(text)
@@ -49,7 +58,7 @@ def parse(text: pa.Array, type: Type) -> pa.Array:
     if pa.types.is_integer(type.arrow) or pa.types.is_decimal(type.arrow):
         return _exact(text, type.arrow)
     if type.family not in _PARSERS:
-        raise ValueError(f"cannot be read as {type}")
+        raise Refused(text.is_valid(), f"cannot be read as {type}")
     return _PARSERS[type.family](text, type.arrow)
 
 
@@ -63,12 +72,21 @@ def survive(text: pa.Array, floats: pa.Array, *, shortest: bool = False) -> bool
     A float may be printed with more digits than it needs, as in 0.10000000000000001. That counts
     as given back, unless `shortest` is set and the number has no exponent.
     """
+    return next(_changed(text, floats, shortest), None) is None
+
+
+def lost(text: pa.Array, floats: pa.Array, *, shortest: bool = False) -> pa.Array:
+    """For each number, whether it does not `survive`."""
+    return pc.is_in(text, arrays.strings(list(_changed(text, floats, shortest))))
+
+
+def _changed(text: pa.Array, floats: pa.Array, shortest: bool) -> Iterator[str]:
     sure = DOUBLE_DIGITS if floats.type == pa.float64() else 6
     doubtful = pc.greater(pc.binary_length(text), arrays.scalar(sure))
     if arrays.contains_any(text, b"eE"):
         doubtful = pc.or_(doubtful, pc.match_substring_regex(text, "[eE]"))
     if not arrays.some(doubtful):
-        return True
+        return
     text, floats = text.filter(doubtful), floats.filter(doubtful)
     printed = floats.cast(pa.string())
     differs = pc.not_equal(printed, text)
@@ -80,17 +98,19 @@ def survive(text: pa.Array, floats: pa.Array, *, shortest: bool = False) -> bool
         wanted = Decimal(given)
         if wanted == Decimal(short) or wanted.is_nan():
             continue
-        if shortest and "e" not in given.lower():
-            return False
-        if Context(prec=len(wanted.as_tuple().digits)).create_decimal(number) != wanted:
-            return False
-    return True
+        if (shortest and "e" not in given.lower()) or (
+            Context(prec=len(wanted.as_tuple().digits)).create_decimal(number) != wanted
+        ):
+            yield given
 
 
-def _require(text: pa.Array, pattern: str, complaint: str) -> pa.Array:
-    if not every(matches(text, pattern)):
-        raise ValueError(complaint)
-    return text
+def refuse_beyond(numbers: pa.Array, integer: pa.DataType) -> None:
+    """Refuse the whole numbers, or their texts, that an integer type has no room for."""
+    wide, bits = pa.decimal128(MOST_DIGITS), integer.bit_width
+    least = -(1 << bits - 1) if pa.types.is_signed_integer(integer) else 0
+    low, high = arrays.strings([str(least), str(least + (1 << bits) - 1)]).cast(wide)
+    numbers = numbers.cast(wide)
+    refuse(pc.or_(pc.less(numbers, low), pc.greater(numbers, high)), "is out of range")
 
 
 def _cast(text: pa.Array, arrow: pa.DataType, complaint: str) -> pa.Array:
@@ -104,8 +124,6 @@ def _exact(text: pa.Array, arrow: pa.DataType) -> pa.Array:
     whole, scale = digits(arrow)
 
     def plain(spelled: str) -> str:
-        if not re.fullmatch(_NUMBER, spelled, re.ASCII):
-            raise ValueError("is not a number")
         number = Decimal(spelled)
         if not number.is_finite() or (number and number.adjusted() >= whole):
             raise ValueError("is out of range")
@@ -117,38 +135,46 @@ def _exact(text: pa.Array, arrow: pa.DataType) -> pa.Array:
     pattern = (rf"-?\d{{1,{whole}}}" if whole else "-?0") + (
         rf"(?:\.\d{{1,{scale}}})?" if scale else ""
     )
-    return _cast(patched(text, pc.invert(matches(text, pattern)), plain), arrow, "is out of range")
+    if arrays.some(odd := pc.invert(matches(text, pattern))):
+        _numeric(arrays.nulled(text, pc.invert(odd)))
+        text = amended(text, odd, plain)
+    try:
+        return text.cast(arrow)
+    except pa.ArrowInvalid:
+        if pa.types.is_integer(arrow):
+            refuse_beyond(text, arrow)
+        raise ValueError("is out of range") from None
 
 
 def _numeric(text: pa.Array) -> pa.Array:
-    return _require(text, _NUMBER, "is not a number")
+    return require(text, _NUMBER, "is not a number")
 
 
 def _float(text: pa.Array, arrow: pa.DataType) -> pa.Array:
     floats = _cast(_numeric(text), arrow, "is not a number")
     if not survive(text, floats):
-        raise ValueError("would be rounded")
+        raise Refused(lost(text, floats), "would be rounded")
     return floats
 
 
 def _boolean(text: pa.Array, arrow: pa.DataType) -> pa.Array:
     lower = pc.ascii_lower(text)
     true = pc.is_in(lower, _TRUE)
-    if true.true_count + pc.is_in(lower, _FALSE).true_count + text.null_count < len(text):
-        raise ValueError("is neither true nor false")
+    is_known = pc.or_(true, pc.is_in(lower, _FALSE))
+    refuse(pc.and_not(text.is_valid(), is_known), "is neither true nor false")
     return arrays.nulled(true, text.is_null())
 
 
 def _date(text: pa.Array, arrow: pa.DataType) -> pa.Array:
     if not every(matches(text, DATE)):
-        _require(text, rf"{DATE}(?:[ T]{_TIME}{ZONE}?)?", _not_temporal(text, "YYYY-MM-DD"))
-        _require(text, rf"{DATE}(?:[ T]00:00(?::00(?:\.0+)?)?)?", "would lose its time of day")
+        _require_form(text, rf"{DATE}(?:[ T]{_TIME}{ZONE}?)?", "YYYY-MM-DD")
+        require(text, rf"{DATE}(?:[ T]00:00(?::00(?:\.0+)?)?)?", "would lose its time of day")
         text = pc.utf8_slice_codeunits(text, 0, 10)
-    return _cast(text, arrow, "is not a day of the calendar")
+    return _in_calendar(text, arrow, "is not a day of the calendar")
 
 
 def _time(text: pa.Array, arrow: pa.DataType) -> pa.Array:
-    _require(text, rf"(?:[01]\d|2[0-3]){_TIME[4:]}", "is not a time from 00:00:00 to 23:59:59")
+    require(text, rf"(?:[01]\d|2[0-3]){_TIME[4:]}", "is not a time from 00:00:00 to 23:59:59")
     return _timestamp(arrays.joined("1970-01-01 ", text), pa.timestamp(arrow.unit)).cast(arrow)
 
 
@@ -157,16 +183,23 @@ def _timestamp(text: pa.Array, arrow: pa.DataType) -> pa.Array:
     if not every(matches(text, zoned if arrow.tz else local)):
         text = pc.replace_substring_regex(text, r"(?: UTC| ?Z)$", "Z")
         text = pc.replace_substring_regex(text, r" ([+-]\d\d(?::?\d\d)?)$", r"\1")
-        _require(text, f"{local}|{zoned}", _not_temporal(text, "YYYY-MM-DD HH:MM:SS"))
-        _require(text, zoned if arrow.tz else local, zone_complaint(arrow))
+        _require_form(text, f"{local}|{zoned}", "YYYY-MM-DD HH:MM:SS")
+        require(text, zoned if arrow.tz else local, zone_complaint(arrow))
     try:
         return text.cast(arrow)
     except pa.ArrowInvalid:
         text = pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*[1-9])0+)([Z+-]|$)", r"\1\2")
     fraction = {"s": 0, "ms": 3, "us": 6, "ns": 9}[arrow.unit]
-    if arrays.some(pc.match_substring_regex(text, rf"\.\d{{{fraction + 1}}}")):
-        raise ValueError("would be rounded")
-    return _cast(text, arrow, "is not a moment of the calendar")
+    refuse(pc.match_substring_regex(text, rf"\.\d{{{fraction + 1}}}"), "would be rounded")
+    return _in_calendar(text, arrow, "is not a moment of the calendar")
+
+
+def _in_calendar(text: pa.Array, arrow: pa.DataType, complaint: str) -> pa.Array:
+    try:
+        return text.cast(arrow)
+    except pa.ArrowInvalid:
+        require(text, _CALENDAR, complaint)
+        raise ValueError(complaint) from None
 
 
 def zone_complaint(wanted: pa.DataType) -> str:
@@ -175,11 +208,13 @@ def zone_complaint(wanted: pa.DataType) -> str:
     return "would lose its time zone"
 
 
-def _not_temporal(text: pa.Array, form: str) -> str:
-    if len(text) == 1 and arrays.some(matches(text, _ENDLESS)):
-        return "is outside the years 1 to 9999"
-    example = "a type such as \"date('%d/%m/%Y')\""
-    return f"is not written as {form}. Give its format with the date_format option, or {example}"
+def _require_form(text: pa.Array, pattern: str, form: str) -> None:
+    odd = pc.invert(matches(text, pattern))
+    if arrays.some(odd):
+        refuse(pc.and_(odd, matches(text, _ENDLESS)), "is outside the years 1 to 9999")
+        example = "a type such as \"date('%d/%m/%Y')\""
+        advice = f"Give its format with the date_format option, or {example}"
+        raise Refused(odd, f"is not written as {form}. {advice}")
 
 
 def _duration(text: pa.Array, arrow: pa.DataType) -> pa.Array:
@@ -189,28 +224,31 @@ def _duration(text: pa.Array, arrow: pa.DataType) -> pa.Array:
         return str(-total if spelled.startswith("-") else total)
 
     per_second = 1000 ** ["s", "ms", "us", "ns"].index(arrow.unit)
-    _require(text, r"-?\d{1,12}:\d\d:\d\d(?:\.\d{1,9})?", "is not written as HH:MM:SS")
+    require(text, r"-?\d{1,12}:\d\d:\d\d(?:\.\d{1,9})?", "is not written as HH:MM:SS")
     return _exact(patched(text, text.is_valid(), ticks), pa.int64()).cast(arrow)
 
 
 def _bytes(text: pa.Array, arrow: pa.DataType) -> pa.Array:
-    _require(text, r"(?:\\x(?:[0-9a-fA-F]{2})*)?", r"is not bytes written as \x and hex digits")
+    require(text, r"(?:\\x(?:[0-9a-fA-F]{2})*)?", r"is not bytes written as \x and hex digits")
     return pa.array([v if v is None else bytes.fromhex(v[2:]) for v in text.to_pylist()], arrow)
 
 
 def _uuid(text: pa.Array) -> pa.Array:
     odd = pc.invert(matches(text, uuids.PATTERN))
-    _require(text.filter(odd), r"\{?(?:[0-9a-fA-F]{4}-?){8}\}?", "is not a UUID")
+    require(arrays.nulled(text, pc.invert(odd)), r"\{?(?:[0-9a-fA-F]{4}-?){8}\}?", "is not a UUID")
     return patched(text, odd, lambda spelled: str(uuid.UUID(spelled)))
 
 
 def _json(text: pa.Array) -> pa.Array:
     check = msgspec.json.Decoder(msgspec.Raw).decode
-    try:
-        for value in text.drop_null().cast(pa.binary()).to_pylist():
-            check(value)
-    except (msgspec.DecodeError, RecursionError):
-        raise ValueError("is not JSON") from None
+    is_broken = np.zeros(len(text), bool)
+    for index, value in enumerate(text.cast(pa.binary()).to_pylist()):
+        try:
+            if value is not None:
+                check(value)
+        except (msgspec.DecodeError, RecursionError):
+            is_broken[index] = True
+    refuse(arrays.from_numpy(is_broken), "is not JSON")
     return text
 
 
