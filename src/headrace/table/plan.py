@@ -63,6 +63,8 @@ class Scan:
     """Wakes a read that is waiting for a server. Called from another thread."""
     row_type: type | None = None
     """The class that the rows are known to fit."""
+    key: tuple[str, ...] = ()
+    """The columns that tell the rows apart, as their source says. A merge falls back on them."""
 
     def batches(self, partitions: Sequence[Any] | None = None) -> Batches:
         for partition in self.partitions if partitions is None else partitions:
@@ -70,9 +72,10 @@ class Scan:
 
     def through(self, change: Callable[[Batch], Batch], schema: pa.Schema) -> Scan:
         """The scan with `change` applied to each batch."""
-        read, kind = partial(_changed, change, self.read), self.row_type
-        same = schema is self.schema
-        return replace(self, schema=schema, read=read, relay=None, row_type=kind if same else None)
+        changed = replace(
+            self, schema=schema, read=partial(_changed, change, self.read), relay=None
+        )
+        return changed if schema is self.schema else replace(changed, row_type=None, key=())
 
 
 def _changed(
