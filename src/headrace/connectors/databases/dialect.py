@@ -103,6 +103,22 @@ class Index:
 
 
 @dataclass(frozen=True)
+class Constraint:
+    """A rule of a table, in SQL over its columns' bare names."""
+
+    text: str
+    """As a message shows it."""
+    columns: Sequence[str]
+    """All that it reads."""
+    check: str | None = None
+    unique: Sequence[str] = ()
+    where: str = "true"
+    """The rows that `unique` is about."""
+    parent: TableName | None = None
+    parent_columns: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Described:
     """A table or view that exists."""
 
@@ -133,6 +149,11 @@ class RefusedError(HeadraceError):
     def __init__(self, reason: str, row: int | None = None, column: str | None = None) -> None:
         super().__init__(reason)
         self.row, self.column = row, column
+
+
+OneByOne = Callable[[Callable[[str], Sequence[str]], Sequence[int]], tuple[int, list[RefusedError]]]
+"""Gets the statements for a staged row, given SQL for its number, and the numbers to try. Returns
+how many rows the last statement changed, and the refusals, each with its row's number less one."""
 
 
 class Database(ABC):
@@ -220,13 +241,17 @@ class Database(ABC):
             self.rows("ROLLBACK TO headrace")
         self.rows("RELEASE headrace")
 
-    def foreseen_refusals(
-        self, table: TableName, columns: Sequence[str], key: Sequence[str]
-    ) -> Iterator[tuple[str, str]]:
-        """For a database without savepoints: each way in which staged rows would be refused, as a
-        query for their numbers and a reason. Staged rows take the place of those with their `key`.
-        """
-        raise NotImplementedError
+    def constraints(self, table: TableName) -> Sequence[Constraint]:
+        """Those whose refusals a query can foresee for certain. Without savepoints, all must be."""
+        return ()
+
+    def one_by_one(self, table: TableName) -> OneByOne | None:
+        """A way to try staged rows singly that is faster than a savepoint for each."""
+        return None
+
+    def refused_values(self, column: Column, texts: Sequence[str]) -> Mapping[str, str]:
+        """Those that the column's type refuses, each with the reason, if a query can tell."""
+        return {}
 
     def exists(self, table: TableName) -> bool:
         return self.describe(table) is not None

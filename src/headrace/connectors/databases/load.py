@@ -15,13 +15,13 @@ from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
 from headrace.connectors.databases.dialect import (
     Column,
     Database,
-    RefusedError,
     TableName,
     definitions,
 )
 from headrace.connectors.databases.evolution import evolve, plan_feeds
 from headrace.connectors.databases.fitting import ROW_NUMBER, Feed
 from headrace.connectors.databases.merging import Merge
+from headrace.connectors.databases.refusals import apply_staged
 from headrace.connectors.databases.sending import Sender
 from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE, State
 from headrace.connectors.matching import key_columns, schema_change
@@ -84,9 +84,7 @@ class DatabaseLoad(Load):
                 raise schema_change(self.name, f"it has no column {feed.source!r}")
             feeds = [replace(feed, may_widen=False) for feed in feeds]
         self._key = self._key_in_table(key, feeds)
-        # Only in a table that exists can a constraint refuse a row.
-        sifts = self._context.rejects is not None and self._target is not None
-        if feeds and (self._key or self._references or sifts):
+        if feeds and (self._key or self._references or self._looks_for_refusals()):
             self._staging = {
                 feed.column.name: replace(feed.column, required=feed.is_key) for feed in feeds
             }
@@ -137,6 +135,14 @@ class DatabaseLoad(Load):
         self._until_closed.enter_context(self._context.uninterrupted())
         self._database.commit()
         return loaded
+
+    def _looks_for_refusals(self) -> bool:
+        """Among staged rows: to keep them, or to name one where the database itself would not."""
+        if self._target is None:  # only in a table that exists can a constraint refuse a row
+            return False
+        return self._context.rejects is not None or (
+            not self._database.has_savepoints and bool(self._database.constraints(self._table))
+        )
 
     def _has_rows(self) -> bool:
         any_row = f"SELECT 1 FROM {self._table.sql} LIMIT 1"
@@ -224,17 +230,12 @@ class DatabaseLoad(Load):
             merge.drop_absent(self._references)
         else:
             self._clear_if_replacing()
-        with self._sender.rows_named():
-            inserted = merge.apply(self.received, self._reject if self._context.rejects else None)
+        inserted, self._refused = apply_staged(merge, self._sender, self._context)
         if merge.updates:
             return superseded, inserted
         expected = self.received - superseded - self._refused
         self._account_for(expected - inserted)
         return superseded, expected
-
-    def _reject(self, error: RefusedError) -> None:
-        self._refused += 1
-        self._sender.reject(error)
 
     def _account_for(self, missing: int) -> None:
         if missing and not (self._target and self._database.has_triggers(self._table)):

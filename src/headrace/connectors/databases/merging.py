@@ -1,12 +1,11 @@
 """The SQL that moves staged rows into their table. It is the same in every database."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from headrace.connectors.databases.dialect import (
     Column,
     Database,
-    Index,
     Reference,
     RefusedError,
     TableName,
@@ -50,109 +49,63 @@ class Merge:
         kept = self._is_staged(self.key) if self.key else "1 = 0"
         self.database.rows(f"DELETE FROM {self.database.only(self.table)} AS t WHERE NOT ({kept})")
 
-    def apply(self, staged: int, refused: Callable[[RefusedError], None] | None) -> int:
-        """Update and insert, and return the number inserted.
+    def apply(self, condition: str) -> int:
+        """Update and insert the staged rows that meet a condition. Returns the number inserted."""
+        database, table, staging = self.database, self.table.sql, self.database.staging.sql
+        differs = f"SELECT 1 FROM {table} t, {staging} s WHERE {same_key(self.key)} AND {condition}"
+        for name in self.identities:
+            if database.rows(f"{differs} AND NOT {same_key([name])} LIMIT 1"):
+                raise RefusedError("the row has another identity in the table", column=name)
+        *updates, insert = self.statements(condition)
+        for statement in updates:
+            database.rows(statement)
+        return database.change(insert)
 
-        A row that the database refuses goes to `refused`. Without that, the first one is raised.
-        """
-        if refused and not self.database.has_savepoints:
-            self._drop_refusable(refused)
-        try:
-            return self._apply_rows(0, staged)
-        except RefusedError:
-            if not self.database.has_savepoints:
-                raise
-        self.database.create_index(
-            self.database.staging, Index("_headrace_rows", False, f"({ROW_NUMBER})")
-        )
-        if refused is None:
-            return self._apply_in_halves(0, staged, None)
-        refusals: dict[int, RefusedError] = {}
-        inserted = self._apply_in_halves(0, staged, refusals)
-        # A row may point to one that came after it.
-        while True:
-            waiting, refusals = refusals, {}
-            inserted += sum(self._apply_in_halves(row, 1, refusals) for row in waiting)
-            if len(refusals) == len(waiting):
-                break
-        for refusal in refusals.values():
-            refused(refusal)
-        return inserted
+    @property
+    def identities(self) -> list[str]:
+        """The loaded columns that an update cannot change."""
+        if not self.updates or self.carried is not None:
+            return []
+        return [c.name for c in self.columns if c.identity and c.name not in self.key]
 
-    def _drop_refusable(self, refused: Callable[[RefusedError], None]) -> None:
-        """Without savepoints one refusal ends the transaction, so they must be foreseen."""
-        database, names = self.database, [column.name for column in self.columns]
-        key = self.key if self.updates else ()
-        for query, reason in database.foreseen_refusals(self.table, names, key):
-            staging = f"DELETE FROM {database.staging.sql} WHERE {ROW_NUMBER} IN ({query})"
-            for (number,) in sorted(database.rows(f"{staging} RETURNING {ROW_NUMBER}")):
-                refused(RefusedError(reason, number - 1))
-
-    def _apply_in_halves(
-        self, start: int, count: int, refusals: dict[int, RefusedError] | None
-    ) -> int:
-        try:
-            return self._apply_rows(start, count)
-        except RefusedError as error:
-            if count <= 1:
-                refusal = RefusedError(str(error), start, error.column)
-                if refusals is None:
-                    raise refusal from None
-                refusals[start] = refusal
-                return 0
-        half = count // 2
-        return sum(
-            self._apply_in_halves(*part, refusals)
-            for part in [(start, half), (start + half, count - half)]
-        )
-
-    def _apply_rows(self, start: int, count: int) -> int:
-        with self.database.undoable():
-            return self._apply(f"s.{ROW_NUMBER} BETWEEN {start + 1} AND {start + count}")
-
-    def _apply(self, condition: str) -> int:
+    def statements(self, condition: str) -> list[str]:
+        """Those that update, and last the one that inserts."""
         database, table = self.database, self.table.sql
         names = [column.name for column in self.columns]
-        source = f"{database.staging.sql} s"
+        source, updates = f"{database.staging.sql} s", []
         if self.updates:
-            (self._update if self.carried is None else self._reinsert)(condition)
+            updates = (self._update if self.carried is None else self._reinsert)(condition)
             source += f" LEFT JOIN {table} t ON {same_key(self.key)}"
             condition += f" AND t.{quoted(self.key[0])} IS NULL"
         order = f" ORDER BY s.{ROW_NUMBER}" if database.sorts_cheaply and self.updates else ""
         into = database.insert.format(table=table, columns=name_list(names))
-        return database.change(
-            f"{into} SELECT {name_list(names, 's.')} FROM {source} WHERE {condition}{order}"
-        )
+        insert = f"{into} SELECT {name_list(names, 's.')} FROM {source} WHERE {condition}{order}"
+        return [*updates, insert]
 
-    def _reinsert(self, condition: str) -> None:
+    def _reinsert(self, condition: str) -> list[str]:
         database, table, staging = self.database, self.table.sql, self.database.staging.sql
         moved = replace(database.staging, name="_headrace_moved").sql
         own, old = ([column.name for column in part] for part in (self.columns, self.carried or ()))
         values = ", ".join(filter(None, [name_list(own, "s."), name_list(old, "t.")]))
         matching = f"{same_key(self.key)} AND {condition}"
-        database.rows(
-            f"CREATE TEMP TABLE {moved} AS "
-            f"SELECT {values} FROM {staging} s, {table} t WHERE {matching}"
-        )
-        database.rows(f"DELETE FROM {table} AS t WHERE {among(self.key, moved)}")
         into = database.insert.format(table=table, columns=name_list([*own, *old]))
-        database.rows(f"{into} SELECT * FROM {moved}")
-        database.rows(f"DROP TABLE {moved}")
+        return [
+            f"CREATE TEMP TABLE {moved} AS "
+            f"SELECT {values} FROM {staging} s, {table} t WHERE {matching}",
+            f"DELETE FROM {table} AS t WHERE {among(self.key, moved)}",
+            f"{into} SELECT * FROM {moved}",
+            f"DROP TABLE {moved}",
+        ]
 
-    def _update(self, condition: str) -> None:
+    def _update(self, condition: str) -> list[str]:
         database, table, staging = self.database, self.table.sql, self.database.staging.sql
         matching = f"{same_key(self.key)} AND {condition}"
         others = [column for column in self.columns if column.name not in self.key]
-        for column in others:
-            differs = f"SELECT 1 FROM {table} t, {staging} s WHERE {matching} AND NOT"
-            if column.identity and database.rows(f"{differs} {same_key([column.name])} LIMIT 1"):
-                raise RefusedError("the row has another identity in the table", column=column.name)
         values = {c.name: f"s.{quoted(c.name)}" for c in others if not c.identity}
         values |= {c.name: c.default or "NULL" for c in self.reset if not c.identity}
-        if values:
-            changes = ", ".join(f"{quoted(name)} = {value}" for name, value in values.items())
-            update = f"{database.update} {table} AS t SET {changes}"
-            database.rows(f"{update} FROM {staging} s WHERE {matching}")
+        changes = ", ".join(f"{quoted(name)} = {value}" for name, value in values.items())
+        update = f"{database.update} {table} AS t SET {changes}"
+        return [f"{update} FROM {staging} s WHERE {matching}"] if values else []
 
     def _refuse_orphans(self, reference: Reference, is_staged: bool) -> None:
         pairs = zip(reference.child_columns, reference.columns, strict=True)

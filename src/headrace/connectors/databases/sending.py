@@ -65,9 +65,14 @@ class Sender:
         except RefusedError as error:
             raise self._located(error, start)[0] from None
 
-    def reject(self, error: RefusedError) -> None:
-        """Keep a row that the database refused after it was sent."""
-        reject(*self._located(error, 0), self._context)
+    def reject(self, errors: Sequence[RefusedError]) -> None:
+        """Keep rows that the database refused after they were sent."""
+        for error in errors:
+            reject(*self._located(error, 0), self._context)
+
+    @property
+    def numbered(self) -> int:
+        return self.sent
 
     def _located(self, error: RefusedError, start: int) -> tuple[DataError, Any]:
         if error.row is None or not self._firsts:

@@ -17,6 +17,7 @@ from headrace.connectors.databases import embedded
 from headrace.connectors.databases.dialect import (
     Bulk,
     Column,
+    Constraint,
     Database,
     Described,
     Index,
@@ -38,8 +39,7 @@ from headrace.connectors.databases.duckdb.connection import (
     streaming,
     table_names,
 )
-from headrace.connectors.databases.fitting import ROW_NUMBER
-from headrace.connectors.databases.merging import among, same_key
+from headrace.connectors.databases.duckdb.constraints import constraints_of
 from headrace.connectors.databases.queries import parameters_in, statements
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted
@@ -153,40 +153,8 @@ class DuckDbDatabase(Database):
             raise HeadraceError("its column rowid hides DuckDB's own, so its rows need a key")
         return "rowid", row_hash(columns)
 
-    def foreseen_refusals(
-        self, table: TableName, columns: Sequence[str], key: Sequence[str]
-    ) -> Iterator[tuple[str, str]]:
-        rows = f"SELECT s.{ROW_NUMBER} FROM {self.staging.sql} s"
-        constraints = self.rows(
-            "SELECT constraint_type, constraint_text, expression, constraint_column_names, "
-            f"referenced_table, referenced_column_names FROM duckdb_constraints() "
-            f"WHERE {is_table(table)}"
-        )
-        indexes = self.rows(
-            f"SELECT sql, expressions FROM duckdb_indexes() WHERE {is_table(table)} AND is_unique"
-        )
-        for sql, expressions in indexes:
-            names = [name.strip("'\"") for name in expressions.strip("[]").split(", ")]
-            constraints.append(("UNIQUE", sql, None, names, None, None))
-        for kind, text, expression, names, parent, parent_names in sorted(
-            constraints, key=lambda c: c[0]
-        ):
-            reason = f"it breaks {text}"
-            if not set(names) <= set(columns):
-                continue
-            filled = " AND ".join(f"s.{quoted(name)} IS NOT NULL" for name in names)
-            if kind == "CHECK":
-                yield f"{rows} WHERE NOT ({expression})", reason
-            elif kind == "FOREIGN KEY" and parent != table.name:
-                pairs = zip(names, parent_names, strict=True)
-                same = " AND ".join(f"s.{quoted(own)} = t.{quoted(its)}" for own, its in pairs)
-                parents = replace(table, name=parent).sql
-                yield f"{rows} ANTI JOIN {parents} t ON {same} WHERE {filled}", reason
-            elif kind in ("PRIMARY KEY", "UNIQUE"):
-                stays = f" AND NOT {among(key, self.staging.sql)}" if key else ""
-                yield f"{rows} JOIN {table.sql} t ON {same_key(names)} WHERE true{stays}", reason
-                earlier = f"{same_key(names)} AND t.{ROW_NUMBER} < s.{ROW_NUMBER}"
-                yield f"{rows} SEMI JOIN {self.staging.sql} t ON {earlier}", reason
+    def constraints(self, table: TableName) -> Sequence[Constraint]:
+        return constraints_of(self, table)
 
     def advance_counters(self, table: TableName, columns: Sequence[Column]) -> None:
         for column in columns:

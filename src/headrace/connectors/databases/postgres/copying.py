@@ -16,6 +16,7 @@ from headrace.connectors.databases.postgres.connection import Connection, compla
 _PIECE_BYTES = 128 << 10
 # Data exceptions, broken constraints, a value past a limit, and a trigger's RAISE.
 _ABOUT_A_ROW = ("22", "23", "54", "P0")
+QUOTES_THE_ROW = ("23502", "23514")
 
 
 def copy_in(connection: Connection, statement: str, messages: Iterable[Any]) -> int:
@@ -63,7 +64,10 @@ def refusal(error: psycopg.Error) -> RefusedError | None:
     if (error.sqlstate or "").startswith(("53", "57", "58")):  # the server's own trouble
         return None
     column = error.diag.column_name or (where[2] if where else None)
-    return RefusedError(complaint(error), int(where[1]) - 1 if where else None, column)
+    # The detail of a broken NOT NULL or CHECK quotes the whole row.
+    is_quoting = error.sqlstate in QUOTES_THE_ROW
+    reason = error.diag.message_primary or "" if is_quoting else complaint(error)
+    return RefusedError(reason, int(where[1]) - 1 if where else None, column)
 
 
 class _Writer(LibpqWriter):

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,14 +13,16 @@ import pyarrow as pa
 from headrace.connectors.databases.dialect import (
     Bulk,
     Column,
+    Constraint,
     Database,
     Described,
     Index,
+    OneByOne,
     TableName,
     literal,
     name_list,
 )
-from headrace.connectors.databases.postgres import encoding
+from headrace.connectors.databases.postgres import constraints, encoding
 from headrace.connectors.databases.postgres.catalog import (
     RELATIONS,
     Catalog,
@@ -248,6 +251,19 @@ class PostgresDatabase(Database):
         self._fresh.clear()  # COPY cannot FREEZE under a savepoint
         with super().undoable(undo=undo):
             yield
+            # At the commit, a deferred constraint could no longer be laid on a row.
+            self.rows("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+
+    def constraints(self, table: TableName) -> Sequence[Constraint]:
+        return constraints.constraints_of(self._connection, table)
+
+    def one_by_one(self, table: TableName) -> OneByOne | None:
+        return partial(constraints.one_by_one, self._connection)
+
+    def refused_values(self, column: Column, texts: Sequence[str]) -> Mapping[str, str]:
+        if self._pg(column).element:  # an array is not sent as its plain text
+            return {}
+        return constraints.refused_values(self._connection, column.declared, texts)
 
     def has_triggers(self, table: TableName) -> bool:
         flags = "relhastriggers OR relhasrules OR relkind IN ('p', 'f')"

@@ -20,6 +20,7 @@ from headrace.connectors.databases.dialect import (
     Database,
     Described,
     Index,
+    OneByOne,
     RefusedError,
     TableName,
     definitions,
@@ -40,6 +41,7 @@ from headrace.table.parse import survive
 from headrace.table.render import render
 from headrace.table.types import Type
 
+_REFUSALS = (sqlite3.IntegrityError, sqlite3.DataError)
 _LOOKS_NUMERIC = r"\s*[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\s*"
 
 
@@ -129,6 +131,26 @@ class SqliteDatabase(Database):
     def has_triggers(self, table: TableName) -> bool:
         return bool(self._objects(table, "type = 'trigger'"))
 
+    def one_by_one(self, table: TableName) -> OneByOne | None:
+        # A statement that fails is undone, but for what a trigger did before its RAISE(FAIL).
+        return None if self.has_triggers(table) else self._one_by_one
+
+    def _one_by_one(
+        self, statements: Callable[[str], Sequence[str]], numbers: Sequence[int]
+    ) -> tuple[int, list[RefusedError]]:
+        refusals: dict[int, RefusedError] = {}
+        for statement in statements("?"):
+            before = self._connection.total_changes
+            left = [(number,) for number in numbers if number not in refusals]
+            untried = iter(left)
+            while length_hint(untried):
+                try:
+                    self._connection.executemany(statement, untried)
+                except _REFUSALS as error:
+                    (number,) = left[-1 - length_hint(untried)]
+                    refusals[number] = _refusal(error, number - 1)
+        return self._connection.total_changes - before, list(refusals.values())
+
     def create_index(self, table: TableName, index: Index) -> None:
         super().create_index(TableName(None, table.name), index)
 
@@ -185,9 +207,13 @@ class SqliteDatabase(Database):
 def _refusals() -> Iterator[None]:
     try:
         yield
-    except (sqlite3.IntegrityError, sqlite3.DataError) as error:
-        column = re.fullmatch(r"(?:UNIQUE|NOT NULL) constraint failed: [^.]*\.([^,]*)", str(error))
-        raise RefusedError(str(error), column=column and column[1]) from None
+    except _REFUSALS as error:
+        raise _refusal(error) from None
+
+
+def _refusal(error: Exception, row: int | None = None) -> RefusedError:
+    column = re.fullmatch(r"(?:UNIQUE|NOT NULL) constraint failed: [^.]*\.([^,]*)", str(error))
+    return RefusedError(str(error), row, column and column[1])
 
 
 def _values(affinity: str, type: Type, array: pa.Array) -> list[Any]:

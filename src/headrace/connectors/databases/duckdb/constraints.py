@@ -1,0 +1,38 @@
+"""The constraints of a DuckDB table, whose refusals must all be foreseen."""
+
+from dataclasses import replace
+
+from headrace.connectors.databases.dialect import Constraint, Database, TableName, name_list
+from headrace.connectors.databases.duckdb.catalog import is_table
+from headrace.flow.names import find, quoted
+from headrace.table.syntax import parse_expression, walk
+
+
+def constraints_of(database: Database, table: TableName) -> list[Constraint]:
+    found = []
+    for kind, text, check, columns, parent, parent_columns in database.rows(
+        "SELECT constraint_type, constraint_text, expression, constraint_column_names, "
+        "referenced_table, referenced_column_names FROM duckdb_constraints() "
+        f"WHERE {is_table(table)} AND constraint_type <> 'NOT NULL' ORDER BY constraint_index"
+    ):
+        if kind == "CHECK":
+            found.append(Constraint(text, columns, check=check))
+        elif kind == "FOREIGN KEY":
+            other = replace(table, name=parent)
+            found.append(Constraint(text, columns, parent=other, parent_columns=parent_columns))
+        else:
+            found.append(Constraint(text, columns, unique=[*map(quoted, columns)]))
+    for name, expressions in database.rows(
+        "SELECT index_name, expressions::VARCHAR[] FROM duckdb_indexes() "
+        f"WHERE {is_table(table)} AND is_unique ORDER BY index_name"
+    ):
+        described = database.describe(table)
+        known = [column.name for column in described.columns] if described else []
+        trees = [parse_expression(expression) for expression in expressions]
+        named = (find(name, known) for node in walk(trees) for name in node.get("column_names", ()))
+        columns = list(dict.fromkeys(filter(None, named)))
+        is_plain = all(tree["class"] == "COLUMN_REF" for tree in trees)
+        values = [*map(quoted, columns)] if is_plain else expressions
+        text = f"the unique index {name} on ({name_list(columns)})"
+        found.append(Constraint(text, columns, unique=values))
+    return found
