@@ -77,7 +77,7 @@ class DatabaseLoad(Load):
         database = self._database
         if not scan.schema.names and self._target is None:
             raise HeadraceError(f"the input is empty, so {self.name} cannot be made from it")
-        key = key_columns(self._wanted_key(), scan.schema.names)
+        key = key_columns(self._wanted_key(scan), scan.schema.names)
         feeds = self._plan_feeds(scan, key)
         if self._target and not self._options.schema_changes:
             for feed in (feed for feed in feeds if feed.column.name not in self._columns):
@@ -151,12 +151,12 @@ class DatabaseLoad(Load):
     def _plan_feeds(self, scan: Scan, key: Sequence[str]) -> list[Feed]:
         return plan_feeds(self._database, self._target, scan.schema, key, self.name, self._context)
 
-    def _wanted_key(self) -> Sequence[str]:
+    def _wanted_key(self, scan: Scan) -> Sequence[str]:
         if self._options.key or self._options.mode is not Mode.MERGE:
             return self._options.key
-        if self._target is None or not self._target.key:
+        if not (key := (self._target and self._target.key) or scan.key):
             raise UsageError(f"merging needs a key, and {self.name} has no primary key. Name one")
-        return self._target.key
+        return key
 
     def _key_in_table(self, key: Sequence[str], feeds: Sequence[Feed]) -> list[str]:
         names = {feed.source: feed.column.name for feed in feeds}
