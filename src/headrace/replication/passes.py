@@ -12,7 +12,7 @@ from headrace.connectors.databases.cursors import Cursor, Window, Writers
 from headrace.connectors.databases.dialect import RefusedError, TableName
 from headrace.connectors.databases.reader import OvertakenError, Reader
 from headrace.connectors.location import Location
-from headrace.connectors.replicas import database_connector, open_replica
+from headrace.connectors.replicas import open_replica, open_source
 from headrace.connectors.replicas.replica import Replica
 from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
@@ -65,9 +65,10 @@ class Pass:
     def opened(
         source: Location, target: Location, settings: Settings, context: Context
     ) -> Iterator["Pass"]:
+        timeout = settings.lock_timeout
         with (
-            open_replica(target, settings.format, settings.lock_timeout, context) as replica,
-            database_connector(source).reader(source, settings.lock_timeout, context) as reader,
+            open_replica(target, settings.format, timeout, context, settings.write) as replica,
+            open_source(source, settings.read, timeout, context) as reader,
         ):
             yield Pass(reader, replica, settings, context)
 

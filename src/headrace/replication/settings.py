@@ -32,6 +32,9 @@ class Settings:
     deletes: Deletes | None = None
     """With none, as in the last sync of each table, and at first mirror."""
     format: str | None = None
+    read: dict[str, Any] = field(default_factory=dict, repr=False)
+    write: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The options of a user's own source, and of a user's own sink."""
     adopt: bool = False
     dry_run: bool = False
     lock_timeout: float = 600.0
