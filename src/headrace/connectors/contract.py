@@ -21,8 +21,15 @@ class Mode(StrEnum):
     MERGE = "merge"
 
 
+class _Options:
+    @property
+    def secrets(self) -> dict[str, str]:
+        """The values that no message or record may show, each with its mask."""
+        return {}
+
+
 @dataclass(frozen=True, kw_only=True)
-class ReadOptions:
+class ReadOptions(_Options):
     @property
     def needs(self) -> set[str]:
         """The names of the run's inputs that these options refer to."""
@@ -30,7 +37,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WriteOptions:
+class WriteOptions(_Options):
     mode: Mode | None = None
     """With none, the target must hold no rows yet."""
     key: tuple[str, ...] = ()

@@ -28,7 +28,7 @@ def read(
     source: Annotated[Place | object, PLACE],
     *,
     table: str | None = None,
-    query: Sql | None = None,
+    query: Sql | Mapping[str, Any] | None = None,
     format: str | None = None,
     schema: type | None = None,
     **options: Any,
@@ -81,7 +81,8 @@ def write(
 
 
 def is_database(location: Location, format: str | None = None) -> bool:
-    return hasattr(connector_for(location, format).write_options, "table")
+    connector = connector_for(location, format)
+    return hasattr(connector.write_options if connector.modes else connector.read_options, "table")
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -98,7 +99,7 @@ class _Read(Step[None, Table]):
             raise UsageError(f"{location} can be written to, but not read")
         owner = f"a {self.connector.name} source"
         self.options = checked_options(self.connector.read_options, options, owner)
-        self.needs = self.options.needs
+        self.needs, self.secrets = self.options.needs, self.options.secrets
 
     def apply(self, value: None, context: Context) -> Table:
         context.state.details["source"] = _announced(self.location, context)
@@ -138,6 +139,7 @@ class _Write(Step[Table, Loaded]):
         if not (modes := self.connector.modes):
             raise UsageError(f"{location} can be read, but not written to")
         self.options = checked_options(self.connector.write_options, options, owner)
+        self.secrets = self.options.secrets
         if self.options.mode not in (None, *modes):
             raise UsageError(f"{owner} cannot {self.options.mode}. It can {' or '.join(modes)}")
 
