@@ -5,11 +5,13 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+from headrace.connectors.contract import Mode
+from headrace.connectors.custom.adapter import Custom
 from headrace.connectors.location import Location
 from headrace.connectors.options import as_declared, checked_options
-from headrace.connectors.replicas import database_connector, is_folder
+from headrace.connectors.replicas import custom_connector, database_connector, is_folder
 from headrace.connectors.steps import Place
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
@@ -18,10 +20,13 @@ from headrace.flow.secrets import passwords_in
 from headrace.flow.step import Step, as_step
 from headrace.replication.passes import Failed, until_settled
 from headrace.replication.results import Synced, SyncedTable, Verified, VerifiedTable
-from headrace.replication.settings import Settings
+from headrace.replication.settings import Deletes, Settings
 from headrace.replication.table_sync import TableSync
 from headrace.replication.verifying import verified
 from headrace.table.plan import Table
+
+if TYPE_CHECKING:
+    from headrace.replication.sinks import SinkSync
 
 Transforms = Mapping[str, Step[Table, Table] | Callable[[Table], Table]]
 
@@ -74,6 +79,8 @@ def verify(
     for name in set(options).intersection(_ONLY_FOR_SYNC):
         raise UsageError(f"verify has no option {name!r}")
     job = _Job(source, target, tables, transforms, options)
+    if job.sink and not job.sink.can_read:
+        raise UsageError(f"{job.target} cannot be read, so it cannot be verified")
     return _Verify(
         job, as_declared("repair", repair, bool), as_declared("most_keys", most_keys, int)
     )
@@ -103,11 +110,44 @@ class _Job:
         settings = checked_options(Settings, {"tables": tables, **options}, "a sync")
         steps = {name: as_step(step) for name, step in (transforms or {}).items()}
         self.settings = replace(settings, transforms=steps)
-        database_connector(self.source)
-        if not is_folder(self.target):
+        self._check_source()
+        self._check_target()
+
+    def _check_source(self) -> None:
+        custom = _checked_side(self.source, self.settings.read, "read")
+        if custom is None:
+            database_connector(self.source)
+        elif not custom.can_read:
+            raise UsageError(f"{self.source} can be written to, but not read")
+        elif self.settings.cursor:
+            raise UsageError(f"{self.source} is read whole each time, so it takes no cursor")
+
+    def _check_target(self) -> None:
+        self.sink = _checked_side(self.target, self.settings.write, "write")
+        if is_folder(self.target):
+            return
+        if self.sink is None:
             database_connector(self.target)
-            if settings.format:
-                raise UsageError(f"{self.target} is a database, so it takes no format")
+        elif not {Mode.REPLACE, Mode.MERGE}.intersection(self.sink.modes):
+            raise UsageError(f"a sync must replace or merge, and {self.target} can do neither")
+        elif self.settings.deletes is Deletes.MARK:
+            raise UsageError(f"{self.target} cannot mark deleted rows")
+        if self.settings.format:
+            raise UsageError(f"{self.target} is no folder, so it takes no format")
+
+    def synced(self, table: TableSync) -> SyncedTable:
+        if table.source.is_blank:
+            _refuse_emptying(table)
+            return SyncedTable(table=str(table.source.name), action="unchanged")
+        return (_in_sink(table) if self.sink else table).run()
+
+    def verified(self, table: TableSync, repair: bool, most_keys: int) -> VerifiedTable:
+        if table.source.is_blank:
+            _refuse_emptying(table)
+            return VerifiedTable(table=str(table.source.name))
+        if self.sink:
+            return _in_sink(table).verified(repair, most_keys)
+        return verified(table, repair, most_keys)
 
     def passes(self, context: Context, work: Callable[[TableSync], Any]) -> Any:
         context.secrets.update(passwords_in(self.source.text) | passwords_in(self.target.text))
@@ -128,7 +168,7 @@ class _Sync(Step[object, Synced]):
         tables: dict[str, SyncedTable] = {}
 
         def work(job: TableSync) -> SyncedTable:
-            result = job.run()
+            result = self.job.synced(job)
             # Noted at once, so that a run which is stopped still tells what it committed.
             note(result)
             return result
@@ -160,7 +200,7 @@ class _Verify(Step[object, Verified]):
         self.job, self.repair, self.most_keys = job, repair, most_keys
 
     def apply(self, value: object, context: Context) -> Verified:
-        work = partial(verified, repair=self.repair, most_keys=self.most_keys)
+        work = partial(self.job.verified, repair=self.repair, most_keys=self.most_keys)
         tables: dict[str, VerifiedTable] = {}
         for results in self.job.passes(context, work):
             for name, found in results.items():
@@ -175,6 +215,33 @@ class _Verify(Step[object, Verified]):
             result, {t.table: t.error or "it differs" for t in result.tables if not t.is_equal}
         )
         return result
+
+
+def _checked_side(location: Location, options: Mapping[str, Any], name: str) -> Custom | None:
+    custom = custom_connector(location)
+    if custom:
+        custom.for_all_tables(location, options)
+    elif options:
+        raise UsageError(
+            f"{name} has the options of a connector of your own, and {location} is none"
+        )
+    return custom
+
+
+def _in_sink(table: TableSync) -> "SinkSync":
+    from headrace.replication.sinks import SinkSync
+
+    return SinkSync.like(table)
+
+
+def _refuse_emptying(table: TableSync) -> None:
+    if table.held.error:
+        raise HeadraceError(table.held.error)
+    if table.held.has_rows:
+        raise HeadraceError(
+            "the source gave no rows and no columns, and the target holds rows. If it is meant "
+            "to be emptied, copy the table with the mode replace and allow_empty=true"
+        )
 
 
 def _added(earlier: SyncedTable | None, later: SyncedTable) -> SyncedTable:

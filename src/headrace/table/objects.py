@@ -55,7 +55,7 @@ def cells_of(values: Sequence[Any], name: str, origin: Origin) -> Cells:
 def _cells(values: Sequence[Any]) -> Cells:
     kinds = set(map(type, values)) - {type(None)}
     if not kinds <= _KNOWN:
-        return _cells([_plain(value) for value in values])
+        return _cells([plain_value(value) for value in values])
     array, found = _examined(values, kinds)
     as_json = (lambda: array) if kinds & {dict, list} else partial(_as_json, values)
     return Cells(array, found, as_json=as_json)
@@ -139,15 +139,15 @@ def _jsonable(value: Any) -> Any:
         return [_jsonable(element) for element in value]
     if kind in (float, Decimal) and not math.isfinite(value):
         return str(Decimal(value))  # the encoder would write null
-    return value if kind in _KNOWN else _jsonable(_plain(value))
+    return value if kind in _KNOWN else _jsonable(plain_value(value))
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     """The value as one of the kinds that a column can hold."""
     if value is None or type(value) in _KNOWN:
         return value
     if isinstance(value, enum.Enum):
-        return _plain(value.value)
+        return plain_value(value.value)
     if isinstance(value, np.number | np.bool_ | np.str_):
         return value.item()
     if isinstance(value, datetime) and not getattr(value, "nanosecond", 0):
