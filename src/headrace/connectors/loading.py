@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from headrace.connectors.contract import Connector, Load, Loaded, Mode, WriteOptions
 from headrace.connectors.location import Location
+from headrace.connectors.receipts import keep_in_run, kept_by_run
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table.plan import Table, guessing_first
@@ -30,7 +31,10 @@ def receiving_load(reader: str) -> tuple[Load, WriteOptions]:
 def load_table(
     table: Table, connector: Connector, location: Location, options: WriteOptions, context: Context
 ) -> Loaded:
-    return run_load(table, lambda: connector.begin(location, options, context), options, context)
+    loaded = run_load(table, lambda: connector.begin(location, options, context), options, context)
+    if location.scheme:  # a file keeps its own, and a stream is written again
+        keep_in_run(loaded, context)
+    return loaded
 
 
 def run_load(
@@ -42,7 +46,9 @@ def run_load(
 ) -> Loaded:
     def attempt(final: bool) -> Loaded:
         with begin() as load:
-            if context.attempt > 1 and (committed := load.receipt()):
+            # A frozen worker may wake after its run has gone on elsewhere.
+            context.receipts.confirm()
+            if context.attempt > 1 and (committed := _committed(load, context)):
                 context.notice(f"{load.name}: an earlier attempt committed this load already")
                 return committed
             if options.mode is None and load.holds_rows():
@@ -59,6 +65,10 @@ def run_load(
             return load.publish()
 
     return guessing_first(attempt)
+
+
+def _committed(load: Load, context: Context) -> Loaded | None:
+    return load.receipt() or kept_by_run(load.name, context)
 
 
 def _stage(table: Table, load: Load, context: Context, final: bool) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import IO, Annotated, Any
 
 from headrace.connectors.contract import Loaded, Mode
+from headrace.connectors.lineage import note_read, note_written
 from headrace.connectors.loading import load_table
 from headrace.connectors.location import Location, is_file_object
 from headrace.connectors.options import checked_options
@@ -103,6 +104,9 @@ class _Read(Step[None, Table]):
 
     def apply(self, value: None, context: Context) -> Table:
         context.state.details["source"] = _announced(self.location, context)
+        name, query = (getattr(self.options, option, None) for option in ("table", "query"))
+        # A web source's query is no SQL, and may hold keys.
+        note_read(self.location, context, name, query if isinstance(query, str) else None)
         # A step that is chosen at run time may read another source on its next attempt.
         own = context.but(branch=(*context.branch, self.location.text))
         table = self.connector.read(self.location.within(Path.cwd()), self.options, own)
@@ -132,6 +136,8 @@ def _typed(table: Table, kind: type | None) -> Table:
 
 
 class _Write(Step[Table, Loaded]):
+    commits = True
+
     def __init__(self, location: Location, format: str | None, options: Mapping[str, Any]) -> None:
         self.location, self.connector = location, connector_for(location, format)
         self.description = f"Write to {without_password(location.text)}"
@@ -158,6 +164,7 @@ class _Write(Step[Table, Loaded]):
         rejected = kept.rejected[context.occasion] if kept else 0
         loaded = replace(loaded, target=context.mask(loaded.target), rejected=rejected)
         _count(loaded, context)
+        note_written(self.location, context, getattr(self.options, "table", None))
         return loaded
 
 

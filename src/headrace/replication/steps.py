@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from headrace.connectors.contract import Mode
 from headrace.connectors.custom.adapter import Custom
+from headrace.connectors.lineage import note_read, note_written
 from headrace.connectors.location import Location
 from headrace.connectors.options import as_declared, checked_options
 from headrace.connectors.replicas import custom_connector, database_connector, is_folder
@@ -177,6 +178,8 @@ class _Sync(Step[object, Synced]):
             with lock:
                 tables[result.table] = _added(tables.get(result.table), result)
                 context.state.rows_in = context.state.rows_out = Synced(list(tables.values())).rows
+                note_read(self.job.source, context, result.table)
+                note_written(self.job.target, context, result.table)
             for change in result.changes:
                 context.notice(f"{result.table}: {change}")
 

@@ -8,7 +8,6 @@ from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
 from headrace.connectors.custom.adapter import Bound
 from headrace.connectors.keys import picked_by_key, with_key
 from headrace.connectors.matching import key_columns
-from headrace.connectors.receipts import keep_in_run, kept_by_run
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError, excerpt
 from headrace.table.plan import Scan, Table
@@ -40,9 +39,6 @@ class SinkLoad(Load):
             )
         return self._mode is Mode.REPLACE if told is None else told
 
-    def receipt(self) -> Loaded | None:
-        return kept_by_run(self.name, self._context)
-
     def prepare(self, scan: Scan) -> None:
         self._scan, self._key = scan, key_columns(self._options.key, scan.schema.names)
 
@@ -64,9 +60,7 @@ class SinkLoad(Load):
             rows = len(last)
         updated = self._write(data, rows) if rows or self._mode is Mode.REPLACE else 0
         superseded = self.received - rows
-        loaded = Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)
-        keep_in_run(loaded, self._context)
-        return loaded
+        return Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)
 
     def _write(self, data: Table, rows: int) -> int:
         with self._context.made_current():

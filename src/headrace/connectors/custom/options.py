@@ -13,18 +13,24 @@ Options = TypeVar("Options", bound=ReadOptions | WriteOptions)
 
 _REQUIRED: Any = object()
 _SECRET = re.compile("password|passwd|secret|token|credential|_key$|apikey", re.IGNORECASE)
-_TAKEN = {"url", "address", "context", "format", "schema", "source", "to"}
+_TAKEN = {"url", "address", "context", "format", "schema", "source", "to", "needs", "secrets"}
 _TAKEN |= {option.name for option in fields(WriteOptions)}
 
 
+class _WithSecrets:
+    @property
+    def secrets(self) -> dict[str, str]:
+        return dict.fromkeys(secrets_among(vars(self)).values(), "***")
+
+
 @dataclass(frozen=True, kw_only=True)
-class SourceOptions(ReadOptions):
+class SourceOptions(_WithSecrets, ReadOptions):
     def __post_init__(self) -> None:
         _require_all(self)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SinkOptions(WriteOptions):
+class SinkOptions(_WithSecrets, WriteOptions):
     def __post_init__(self) -> None:
         _require_all(self)
         if self.mode is Mode.MERGE and not self.key:

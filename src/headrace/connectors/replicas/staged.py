@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from headrace.connectors.contract import Mode
@@ -17,6 +16,7 @@ from headrace.connectors.databases.duckdb.connection import connected, in_transa
 from headrace.connectors.databases.duckdb.reader import DuckDbReader
 from headrace.connectors.databases.reader import Reader
 from headrace.connectors.loading import load_table
+from headrace.connectors.location import Location
 from headrace.connectors.options import as_declared
 from headrace.connectors.replicas.replica import BLANK, private
 from headrace.flow.context import Context
@@ -30,7 +30,7 @@ class StagedReader(DuckDbReader):
 
     def __init__(self, source: Bound, has_keys: bool, context: Context, stack: ExitStack) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-"))
-        Reader.__init__(self, replace(source.location, path=Path(folder, "copy.duckdb")))
+        Reader.__init__(self, Location(source.location.text, path=Path(folder, "copy.duckdb")))
         self._source, self._has_keys, self._context, self._stack = source, has_keys, context, stack
         self._failures: dict[str, Exception] = {}
 
