@@ -1,0 +1,1 @@
+"""Keyed documents: the `store` step, and the places that keep them."""
