@@ -21,6 +21,9 @@ from headrace.flow.step import Step, step
 
 if TYPE_CHECKING:
     from headrace.connectors.contract import Loaded
+    from headrace.connectors.custom.endpoints import Sink, Source
+    from headrace.connectors.custom.registering import connector
+    from headrace.connectors.documents.steps import store, stored
     from headrace.connectors.handle import connect, execute
     from headrace.connectors.steps import read, write
     from headrace.flow.branches import When, choose, route, when
@@ -55,6 +58,8 @@ __all__ = [
     "Loaded",
     "Middleware",
     "RunState",
+    "Sink",
+    "Source",
     "Status",
     "Step",
     "StepError",
@@ -70,6 +75,7 @@ __all__ = [
     "choose",
     "collect_each",
     "connect",
+    "connector",
     "dedupe",
     "derive",
     "drop",
@@ -89,6 +95,8 @@ __all__ = [
     "sql",
     "stage",
     "step",
+    "store",
+    "stored",
     "sync",
     "use",
     "verify",
@@ -100,6 +108,9 @@ __all__ = [
 # These load on first use, since Arrow is slow to import and a command needs few of the rest.
 _LAZY = {
     "headrace.connectors.contract": ["Loaded"],
+    "headrace.connectors.custom.endpoints": ["Sink", "Source"],
+    "headrace.connectors.custom.registering": ["connector"],
+    "headrace.connectors.documents.steps": ["store", "stored"],
     "headrace.connectors.handle": ["connect", "execute"],
     "headrace.connectors.steps": ["read", "write"],
     "headrace.flow.branches": ["When", "choose", "route", "when"],

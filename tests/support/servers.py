@@ -26,11 +26,14 @@ _CONDA_PREFIX = Path(tempfile.gettempdir()) / f"headrace-postgres-{os.getuid()}"
 def postgres_programs():
     """The folder of Postgres's programs. They are installed if they are missing."""
     if not _find_postgres():
-        for command in _installation():
-            subprocess.run(
-                command, check=True, env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
-            )
+        install(apt="postgresql", conda="postgresql", brew="postgresql@17", prefix=_CONDA_PREFIX)
     return _find_postgres()
+
+
+def install(**names):
+    """A package, by its name for apt, conda and brew. Conda puts it under `prefix`."""
+    for command in _installation(**names):
+        subprocess.run(command, check=True, env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"})
 
 
 def _find_postgres():
@@ -40,19 +43,17 @@ def _find_postgres():
     return next((folder for folder in folders if (folder / "postgres").exists()), None)
 
 
-def _installation():
-    apt = [["apt-get", "update", "-q"], ["apt-get", "install", "-qy", "postgresql"]]
+def _installation(apt, conda, brew, prefix):
+    by_apt = [["apt-get", "update", "-q"], ["apt-get", "install", "-qy", apt]]
     if shutil.which("apt-get") and os.geteuid() == 0:
-        return apt
+        return by_apt
     if shutil.which("micromamba"):
-        return [
-            ["micromamba", "create", "-qy", "-p", _CONDA_PREFIX, "-c", "conda-forge", "postgresql"]
-        ]
+        return [["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", conda]]
     if shutil.which("brew"):
-        return [["brew", "install", "postgresql@17"]]
+        return [["brew", "install", brew]]
     if shutil.which("apt-get"):
-        return [["sudo", *command] for command in apt]
-    raise RuntimeError("Install PostgreSQL, or one of apt, micromamba and brew")
+        return [["sudo", *command] for command in by_apt]
+    raise RuntimeError(f"Install {apt}, or one of apt, micromamba and brew")
 
 
 def free_port():

@@ -113,6 +113,8 @@ def _replication(add: Callable[..., object]) -> None:
     add("--hash-columns", metavar="T.A,B", help="columns to replace with their SHA-256")
     add("--format", help="for a folder: parquet or csv")
     add("--lock-timeout", metavar="SECONDS", help="how long to wait for a lock")
+    add("--read", **_PAIRS, help="an option of a source of your own")
+    add("--write", **_PAIRS, help="an option of a sink of your own")
 
 
 def _source(add: Callable[..., object]) -> None:

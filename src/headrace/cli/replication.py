@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from headrace.cli.arguments import pairs
 from headrace.cli.output import aligned, counted, harmless, print_json, say
 from headrace.cli.polling import poll
 from headrace.cli.progress import Progress
@@ -42,7 +43,9 @@ def verify(*, source: str, target: str, json: bool, **options: Any) -> None:
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value not in (None, False)}
+    sides = {side: pairs(f"--{side}", options[side]) or None for side in ("read", "write")}
+    given = {**options, **sides}
+    return {name: value for name, value in given.items() if value not in (None, False)}
 
 
 def _progress() -> list[Middleware]:

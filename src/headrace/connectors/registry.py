@@ -5,7 +5,7 @@ from importlib import import_module
 from headrace.connectors.contract import Connector
 from headrace.connectors.location import CODECS, Location
 from headrace.flow.errors import HeadraceError, UsageError
-from headrace.flow.names import listed, require
+from headrace.flow.names import UnknownNameError, listed, require
 
 _FILES = {
     "csv": "files.csv:Csv",
@@ -25,6 +25,8 @@ _SCHEMES = {
     **dict.fromkeys(["postgresql", "postgres"], "databases.postgres:Postgres"),
     "sqlite": _FORMATS["sqlite"],
     "duckdb": _FORMATS["duckdb"],
+    **dict.fromkeys(["http", "https"], "http.connector:Http"),
+    "singer": "singer:Singer",
 }
 _EXTENSIONS = {
     **{f".{name}": name for name in _FORMATS},
@@ -37,15 +39,17 @@ _EXTENSIONS = {
     ".ddb": "duckdb",
 }
 _OTHER_NAMES = {"excel": "xlsx", "ndjson": "jsonl", "feather": "arrow", "ipc": "arrow"}
-_EXTRAS = {"lxml": "xml", "python_calamine": "excel", "xlsxwriter": "excel"}
+_EXTRAS = {"httpx": "http", "lxml": "xml", "python_calamine": "excel", "xlsxwriter": "excel"}
 
 
 def connector_for(location: Location, format: str | None = None) -> Connector:
     """A format may name its compression too, as csv.gz does."""
+    if location.scheme in ("http", "https"):
+        return _loaded(_SCHEMES[location.scheme], format)
     if location.scheme and format:
         raise UsageError(f"{location} is a database, so it takes no format")
     if location.scheme:
-        return _loaded(_SCHEMES[require(location.scheme, _SCHEMES, "URL scheme")])
+        return _of_scheme(location.scheme)
     name, dot, packing = (format or _format_of(location)).lower().partition(".")
     name = require(_OTHER_NAMES.get(name, name), _FORMATS, "format")
     codec = CODECS[require(dot + packing, CODECS, "compression")] if dot else location.codec
@@ -54,6 +58,26 @@ def connector_for(location: Location, format: str | None = None) -> Connector:
     if codec:
         raise UsageError(f"{location} is a database, so it cannot be compressed")
     return _loaded(_FORMATS[name])
+
+
+def format_by_suffix(suffix: str) -> str | None:
+    """That of a file, and not of a database."""
+    return name if (name := _EXTENSIONS.get(suffix)) in _FILES else None
+
+
+def own_schemes() -> list[str]:
+    """Those that no user's connector can have."""
+    return list(_SCHEMES)
+
+
+def _of_scheme(scheme: str) -> Connector:
+    if scheme in _SCHEMES:
+        return _loaded(_SCHEMES[scheme])
+    from headrace.connectors.custom.registering import users_connector, users_schemes
+
+    if connector := users_connector(scheme):
+        return connector
+    raise UnknownNameError("URL scheme", scheme, [*own_schemes(), *users_schemes()])
 
 
 def files_of(location: Location, connector: Connector) -> tuple[list[Location], list[Location]]:

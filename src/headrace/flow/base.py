@@ -33,6 +33,8 @@ class Base:
     """The names of the run's inputs that it cannot do without."""
     needs_config: Collection[type] = ()
     """The types of configuration that it cannot do without."""
+    secrets: Mapping[str, str] = {}
+    """Those among its options, each with its mask. One of the run's inputs may have given them."""
     layout: ClassVar[Literal["in a row", "side by side", "one of", "aside"]] = "in a row"
     labels: Sequence[str] = ()
     """How a drawing arranges the parts, and what it writes on the way to each."""

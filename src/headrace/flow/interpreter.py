@@ -60,6 +60,8 @@ class Run:
             [*context.middleware, *in_use], key=lambda middleware: -middleware.priority
         )
         self.context = context.but(middleware=ordered, input=value)
+        for inner in step.walk():
+            context.secrets.update({**inner.secrets, **context.secrets} if inner.secrets else {})
         self._value, self._run, self._session = value, context.run, context.session
         self._session.keeps_results = any(inner.sees_context for inner in step.walk())
         self._node = Node(step, iter(_new_states(step, context)), context, outermost=True)

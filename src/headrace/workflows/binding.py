@@ -22,6 +22,8 @@ from headrace.workflows.inputs import Inputs
 from headrace.workflows.registry import PER_ELEMENT, STEPS, StepMaker
 
 _SETTINGS = ["name", "timeout", "retry"]
+# What they hold goes to a server or a tap, for which 5 and "5" differ.
+_JSON_OPTIONS = ("query", "body", "config")
 _PER_ELEMENT_OPTIONS = {
     "concurrency": int,
     "ordered": bool,
@@ -54,7 +56,7 @@ class Binder:
             return self._with_settings(make(maker, entries[codes[0]]), entries)
 
     def place(self, node: Node) -> Location:
-        location = Location.of(self.inputs.expanded(node))
+        location = Location.of(self.inputs.expanded(node, is_place=True))
         return location if self.inputs.starts_with_given(node) else location.within(self.folder)
 
     def _chain(self, steps: Node) -> Step[Any, Any]:
@@ -151,6 +153,8 @@ class Binder:
             if isinstance(node.value, list):
                 return [self.inputs.value_of(item) for item in node.value]
             return self.inputs.value_of(node)
+        if isinstance(node.value, dict) and Any in parts and name in _JSON_OPTIONS:
+            return self._json(node)
         if isinstance(node.value, list):
             return [self._value(name, item, hint) for item in node.value]
         if isinstance(node.value, dict) and hint == Formula:
@@ -161,6 +165,13 @@ class Binder:
             hint = Formula if Formula in parts else hint
             return {key: self._value(name, item, hint) for key, item in node.value.items()}
         return self.inputs.expanded(node, is_sql=SQL in parts)
+
+    def _json(self, node: Node) -> Any:
+        if isinstance(node.value, dict):
+            return {key: self._json(item) for key, item in node.value.items()}
+        if isinstance(node.value, list):
+            return [self._json(item) for item in node.value]
+        return None if node.value == "null" and not node.quoted else self.inputs.value_of(node)
 
 
 def _parts(hint: Any) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
+from urllib.parse import quote
 
 from headrace.connectors.options import as_declared
 from headrace.flow.errors import UsageError
@@ -77,7 +78,7 @@ class Inputs:
             text = given[name] if default is None or name in given else self.expanded(default)
             self.values[name] = typed(f"input {name!r}", text, type)
 
-    def expanded(self, node: Node, *, is_sql: bool = False) -> str:
+    def expanded(self, node: Node, *, is_sql: bool = False, is_place: bool = False) -> str:
         def replaced(found: re.Match[str]) -> str:
             kind, _, name = found[2].partition(".")
             if found[1]:
@@ -92,7 +93,12 @@ class Inputs:
             return str(value).lower() if isinstance(value, bool) else str(value)
 
         with node.blamed():
-            return _REFERENCE.sub(replaced, node.text("this option"))
+            text, done, at = node.text("this option"), "", 0
+            for found in _REFERENCE.finditer(text):
+                done, at, value = done + text[at : found.start()], found.end(), replaced(found)
+                is_given = is_place and found[0].startswith("${input.")
+                done += _encoded(value, done) if is_given else value
+            return done + text[at:]
 
     def value_of(self, node: Node) -> Any:
         """A value that no option declares a type for."""
@@ -114,6 +120,19 @@ class Inputs:
         value = os.environ[name]
         self.secrets |= passwords_in(value) | {value: reference, without_password(value): reference}
         return value
+
+
+def _encoded(text: str, before: str) -> str:
+    """An input within a web address stays one value, and leads to no other host or path."""
+    if not re.match("https?://", before, re.IGNORECASE):
+        return text
+    if "?" not in before and before.endswith("/") and text in ("", ".", ".."):
+        raise UsageError(f"{text!r} cannot be a part of a URL's path")
+    if re.search("[/?]", before.partition("://")[2]):
+        return quote(text, safe="")
+    if not re.fullmatch(r"[\w.:-]+" if before.endswith("://") else r"[\w-]+", text):
+        raise UsageError(f"{text!r} cannot be a part of a URL's host")
+    return text
 
 
 def _declaration(node: Node) -> tuple[Node | None, str]:

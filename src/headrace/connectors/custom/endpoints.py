@@ -22,7 +22,17 @@ class Endpoint:
 
 
 class Source(Endpoint, ABC):
-    """A source of your own. It has `url`, `address` (what follows `://`) and `context`."""
+    """A source of your own. It has `url`, `address` (what follows `://`) and `context`.
+
+    >>> import headrace as hr
+    >>> @hr.connector("letters")
+    ... class Letters(hr.Source):
+    ...     upper: bool = False
+    ...     def read(self):
+    ...         return ({"letter": c.upper() if self.upper else c} for c in self.address)
+    >>> hr.read("letters://ab", upper="yes").run().to_pylist()
+    [{'letter': 'A'}, {'letter': 'B'}]
+    """
 
     @abstractmethod
     def read(self) -> object:
@@ -38,7 +48,17 @@ class Source(Endpoint, ABC):
 
 
 class Sink(Endpoint, ABC):
-    """A target of your own. It has `url`, `address` (what follows `://`) and `context`."""
+    """A target of your own. It has `url`, `address` (what follows `://`) and `context`.
+
+    >>> import headrace as hr
+    >>> @hr.connector("screen")
+    ... class Screen(hr.Sink):
+    ...     def write(self, data, mode, key):
+    ...         print(mode, list(data.rows()))
+    >>> (hr.read([{"id": 1}]) >> hr.write("screen://")).run().rows
+    append [{'id': 1}]
+    1
+    """
 
     modes: ClassVar[Sequence[str]] = ("append",)
 
