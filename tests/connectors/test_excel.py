@@ -7,6 +7,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import xlwt
+from odf import number, opendocument
 
 import headrace as hr
 from headrace.connectors.files import excel_writer
@@ -52,6 +53,49 @@ def test_a_sheet_is_understood_as_csv_is(rows, said):
     assert found.rows == ROWS
     assert said in found.said
     assert bool(said) == bool(found.notices)
+
+
+@pytest.mark.parametrize(
+    ("format", "values"),
+    [
+        ("00000", ["00501", "123456"]),
+        ("00000_);[Red](00000)", ["00501", "123456"]),
+        (r"000\-00\-0000", ["000-00-0501", "000-12-3456"]),
+        ('"No. "##0000', ["No. 0501", "No. 123456"]),
+        ("[<=99999]00000;00000-0000", ["00501", "00012-3456"]),
+        ("000", [501, 123456]),
+        ("#,##0.00", [501, 123456]),
+        ('0" kg"', [501, 123456]),
+    ],
+)
+def test_a_code_is_read_as_its_number_format_shows_it(format, values):
+    rows = [[], [None, "n", "v"], [None, 501, 501], [None, 7, 123456]]
+    book = openpyxl.load_workbook(save(other=[["v", "w"], [1, 2]], codes=rows))
+    book["codes"]["C3"].number_format = book["codes"]["C4"].number_format = format
+    book.save("a.xlsx")
+    found = read("a.xlsx", sheet="codes")
+    assert (found.column("v"), found.column("n")) == (values, [501, 7])
+    assert (f"row 3: 501 is read as {values[0]!r}" in found.said) == (values[0] != 501)
+    assert read("a.xlsx", sheet="other").rows == [{"v": 1, "w": 2}]
+    if format == "00000":
+        assert read("a.xlsx", sheet="codes", types="v:int64").column() == [501, 123456]
+
+
+@pytest.mark.parametrize("digits", [1, 5])
+def test_leading_zeros_that_cannot_be_looked_up_are_told(digits):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("s")
+    sheet.write(0, 0, "v")
+    sheet.write(1, 0, 501, xlwt.easyxf(num_format_str="0" * digits))
+    book.save("a.xls")
+    pd.DataFrame({"v": [501]}).to_excel("a.ods", index=False)
+    document = opendocument.load("a.ods")
+    style = number.NumberStyle(name="code")
+    style.addElement(number.Number(minintegerdigits=digits))
+    document.styles.addElement(style)
+    document.save("a.ods")
+    for name in ("a.xls", "a.ods"):
+        assert ("save it as xlsx" in read(name).said) == (digits > 1)
 
 
 def test_a_number_cell_has_no_thousands_mark():

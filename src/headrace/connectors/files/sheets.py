@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from itertools import islice
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,6 +25,8 @@ from python_calamine import (
 )
 
 from headrace.connectors.files.compression import HIGHEST_RATIO
+from headrace.connectors.files.sheet_codes import may_hide_codes, padded_cells, shown
+from headrace.connectors.files.sheet_parts import parts_hold
 from headrace.connectors.files.source import Bytes
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
@@ -34,6 +38,7 @@ LARGEST_WORKBOOK = 2 << 30
 ALWAYS_UNPACKED = 32 << 20
 
 _BATCH_CELLS = 200_000
+_SHEETS = r"xl/worksheets/.*\.xml"
 _FORMULA = re.compile(rb"<f[ >]")
 _UNCALCULATED = re.compile(rb'<f>(?<!t="str"><f>)[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
@@ -59,8 +64,9 @@ def sheet_of(data: Bytes, wanted: str | None, context: Context) -> Sheet:
                 wanted = book.sheet_names[int(wanted) - 1]
             sheet = _loaded(book, require(wanted, book.sheet_names, "sheet", data.name))
         others = [name for name in book.sheet_names if name != sheet.name]
-        columns = _columns(sheet, context) if sheet.height else []
-        if any(c.has_gaps for c in columns) and _sheets_hold(data, _UNCALCULATED):
+        columns = _columns(sheet, padded_cells(data, sheet.name), context) if sheet.height else []
+        _report_codes(data, columns, context)
+        if any(c.has_gaps for c in columns) and parts_hold(data, _SHEETS, _UNCALCULATED):
             context.notice(
                 f"{data.name} has formulas that were never calculated, and their cells are read "
                 "as null. Open it in a spreadsheet program and save it"
@@ -74,28 +80,26 @@ def sheet_of(data: Bytes, wanted: str | None, context: Context) -> Sheet:
         )
 
 
+def _report_codes(data: Bytes, columns: Sequence[_Column], context: Context) -> None:
+    for row, number, code in filter(None, (column.first_code for column in columns)):
+        context.notice(
+            f"{data.name}, row {row + 1}: {number} is read as {code!r}, as its number format shows "
+            "it, and so are the cells like it. For numbers, set types"
+        )
+    if any({int, float} & column.kinds for column in columns) and may_hide_codes(data):
+        context.notice(
+            f"{data.name} has a number format with leading zeros, and a cell that shows 00501 is "
+            "read as 501. To keep the zeros, save it as xlsx"
+        )
+
+
 def sheet_names(data: Bytes) -> list[str]:
     with _opened(data) as book:
         return book.sheet_names
 
 
 def has_formulas(data: Bytes) -> bool:
-    return _sheets_hold(data, _FORMULA)
-
-
-def _sheets_hold(data: Bytes, pattern: re.Pattern[bytes]) -> bool:
-    """Looks into the XML of an xlsx file, for what calamine does not tell."""
-    if not zipfile.is_zipfile(data.reader()):
-        return False
-    with zipfile.ZipFile(data.reader()) as archive:
-        for name in archive.namelist():
-            if name.startswith("xl/worksheets/") and name.endswith(".xml"):
-                with archive.open(name) as file:
-                    seen = b""
-                    while chunk := file.read(1 << 20):
-                        if pattern.search(seen := seen[-8192:] + chunk):
-                            return True
-    return False
+    return parts_hold(data, _SHEETS, _FORMULA)
 
 
 @contextmanager
@@ -104,7 +108,7 @@ def _opened(data: Bytes) -> Iterator[CalamineWorkbook]:
         _check_size(data)
         with closing(CalamineWorkbook.from_filelike(data.reader())) as book:
             yield book
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, ParseError) as error:
         raise HeadraceError(
             f"{data.name} cannot be read as a workbook: {error}. Is it whole, and without a "
             "password? If it is of another format, set the format option"
@@ -151,12 +155,17 @@ def _loaded(book: CalamineWorkbook, name: str) -> CalamineSheet:
 
 
 class _Column:
-    def __init__(self) -> None:
+    def __init__(self, padded: Mapping[int, str]) -> None:
+        self._padded, self._rows = padded, 0
+        self.first_code: tuple[int, int, str] | None = None
         self.fractions = self.has_gaps = False
         self._parts: list[pa.Array] = []
         self.kinds: set[type] = set()
 
     def add(self, values: Sequence[Any]) -> None:
+        if self._padded:
+            values = [self._as_shown(row, value) for row, value in enumerate(values, self._rows)]
+        self._rows += len(values)
         kinds = set(map(type, values)) - {type(None)}
         self.kinds |= kinds
         if kinds == {str}:
@@ -170,6 +179,15 @@ class _Column:
         self.has_gaps |= text.null_count > 0
         self._parts.append(text)
 
+    def _as_shown(self, row: int, value: Any) -> Any:
+        if row not in self._padded or type(value) not in (int, float) or value < 0 or value % 1:
+            return value
+        code = shown(number := int(Decimal(repr(value))), self._padded[row])
+        if code is None or code == str(number):
+            return value
+        self.first_code = self.first_code or (row, number, code)
+        return code
+
     @property
     def text(self) -> pa.ChunkedArray:
         parts = self._parts
@@ -180,9 +198,12 @@ class _Column:
         return pa.chunked_array(parts, pa.string())
 
 
-def _columns(sheet: CalamineSheet, context: Context) -> list[_Column]:
+def _columns(
+    sheet: CalamineSheet, padded: Mapping[int, Mapping[int, str]], context: Context
+) -> list[_Column]:
     rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
-    columns = [_Column() for _ in range(sheet.width)]
+    _, left = sheet.start or (0, 0)
+    columns = [_Column(padded.get(left + n, {})) for n in range(sheet.width)]
     while batch := list(islice(rows, _BATCH_CELLS // sheet.width + 1)):
         context.checkpoint()
         # Rows may begin with the empty columns that lie before the table.
