@@ -197,3 +197,14 @@ def test_the_fast_way_through_flat_records_never_misreads():
                 assert found == json.loads(record, object_pairs_hook=list)
                 assert tokens == [token.strip() for token in tokens]
     assert taken > 5_000
+
+
+@pytest.mark.parametrize("only_ascii", [False, True])
+@given(st.lists(st.text('\\"/bnu0\n\t\0é,{}', max_size=6).map("a".__add__), min_size=1, max_size=9))
+def test_escapes_and_false_ends_of_records(only_ascii, values):
+    rows = [{"v": v, "o": [{"v": v}, {"v": '},{"v"'}], "m": [v, 1][len(v) % 2]} for v in values]
+    content = json.dumps({"rows": rows, "more": rows}, ensure_ascii=only_ascii).replace("/", "\\/")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", 256)
+        found = read("a.json", content, records="/rows", types="m:text").rows
+    assert found == [row | {"m": str(row["m"])} for row in rows]

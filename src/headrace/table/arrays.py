@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 def strings(values: Sequence[str]) -> pa.Array:
     """Like `pa.array`, which would spend 0.3 s importing pandas wherever that is installed."""
-    encoded = [value.encode() for value in values]
+    encoded = list(map(str.encode, values))
     offsets = np.array([0, *accumulate(map(len, encoded))], np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(values), buffers)

@@ -186,8 +186,7 @@ def examine(text: pa.Array) -> Examined:
     if re.fullmatch(_INTEGER, first) and (integers := _integers(values)) is not None:
         return Examined(Evidence(numbers=Numbers.of_integers(integers)), integers)
     if re.fullmatch(_NUMBER, first):
-        numbers = examine_numbers(values.drop_null())
-        return Examined(Evidence(numbers=numbers) if numbers else TEXT)
+        return _numbers(values)
     if re.fullmatch(_BOOLEAN, first):
         spelled = values.unique()
         if not every(matches(spelled, _BOOLEAN)):
@@ -227,21 +226,26 @@ def _integers(values: pa.Array) -> pa.Array | None:
 
 
 def examine_numbers(values: pa.Array) -> Numbers | None:
-    """Sum up text that is not null. None if it is not all numbers, written as numbers are."""
+    """None if the text is not all numbers, written as numbers are."""
+    return _numbers(values).evidence.numbers
+
+
+def _numbers(text: pa.Array) -> Examined:
+    values = text.drop_null()
     if not arrays.contains_any(values, b".eEnN") and every(matches(values, _INTEGER)):
-        numbers = _digits(values)
-        numbers = replace(numbers, beyond_int64=_integers(values) is None)
+        numbers = replace(_digits(values), beyond_int64=_integers(values) is None)
     elif every(fixed := matches(values, _FIXED)):
         # Only a float has a negative zero.
         numbers = replace(_digits(values), floats=some(pc.equal(values, arrays.scalar("-0"))))
     elif every(matches(values, _NUMBER)):
         numbers = replace(_digits(values.filter(fixed)), floats=True)
     else:
-        return None
-    if numbers.floats or numbers.whole + numbers.scale > types.DOUBLE_DIGITS:
-        exact = parse.survive(values, values.cast(pa.float64()), shortest=True)
-        return replace(numbers, beyond_double=not exact)
-    return numbers
+        return Examined(TEXT)
+    if not numbers.floats and numbers.whole + numbers.scale <= types.DOUBLE_DIGITS:
+        return Examined(Evidence(numbers=numbers))
+    floats = text.cast(pa.float64())
+    exact = parse.survive(text, floats, shortest=True)
+    return Examined(Evidence(numbers=replace(numbers, beyond_double=not exact)), floats)
 
 
 def examine_decimals(text: pa.Array) -> Evidence:

@@ -106,7 +106,7 @@ def json_strings(text: pa.Array) -> pa.Array:
         if arrays.contains_any(text, character.encode()):
             text = pc.replace_substring(text, character, "\\" + character)
     data = np.frombuffer(arrays.text_bytes(text), np.uint8)
-    for control in map(chr, np.unique(data[data < 0x20])):
+    for control in map(chr, np.flatnonzero(np.bincount(data[data < 0x20]))):
         text = pc.replace_substring(text, control, msgspec.json.encode(control).decode()[1:-1])
     return joined('"', text, '"')
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import count, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -20,8 +20,10 @@ from headrace.flow.errors import DataError
 _FIRST_WINDOW = 4 << 10
 _SPACE = re.compile(rb"[ \t\r\n]*+")
 _SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[-+.\w]++', re.DOTALL)
+_OPENING = re.compile(rb'\s*+(\{\s*+"[^"]*+")')
 _CLOSERS = {b"[": b"]", b"{": b"}"}
 
+_decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _check = msgspec.json.Decoder(msgspec.Raw).decode
 
 
@@ -71,6 +73,11 @@ class JsonStream:
         window, is_closed = _FIRST_WINDOW, self.peek() == closer
         while not is_closed:
             data = self._buffer[self._at : self._at + window]
+            if window >= text.BLOCK_BYTES and closer == b"]" and (found := _like_the_first(data)):
+                self._check_text(data[: found.length])
+                self._at += found.length
+                yield found.elements
+                continue
             ends, is_closed = _ends(data)
             if ends:
                 self._check_text(data[: ends[-1]])
@@ -105,7 +112,9 @@ class JsonStream:
         return DataError(reason, f"{self._name}, line {self._current_line()}")
 
     def _current_line(self) -> int:
-        return self._line + self._buffer.count(b"\n", 0, self._at)
+        return self._line + int(
+            np.count_nonzero(np.frombuffer(self._buffer, np.uint8, self._at) == ord("\n"))
+        )
 
     def _take(self, wanted: bytes) -> bytes:
         found = self.peek()
@@ -148,6 +157,24 @@ class JsonStream:
         self._line = self._current_line()
         self._buffer, self._at = self._buffer[self._at :] + more, 0
         return bool(more)
+
+
+class _Elements(NamedTuple):
+    elements: list[bytes]
+    length: int
+
+
+def _like_the_first(data: bytes) -> _Elements | None:
+    """The elements before the last object that begins as the first does, which is many times
+    faster than `_ends`. What parses as a list was cut between two of its elements."""
+    if not (opening := _OPENING.match(data)):
+        return None
+    comma = data.rfind(b",", 0, data.rfind(opening[1]))
+    try:
+        elements = _decode_elements(b"[%s]" % data[:comma]) if comma > 0 else []
+    except (ValueError, RecursionError):
+        return None
+    return _Elements(list(map(bytes, elements)), comma + 1) if elements else None
 
 
 def _ends(data: bytes) -> tuple[list[int], bool]:

@@ -33,6 +33,7 @@ _KIND_OF_FIRST_BYTE = np.zeros(256, np.uint8)
 for _number, _firsts in enumerate(_KINDS.values()):
     _KIND_OF_FIRST_BYTE[list(_firsts)] = _number
 
+_ESCAPES = dict(zip('\\"/bfnrt', '\0"/\b\f\n\r\t', strict=True))
 _ABSENT = msgspec.Raw(b"")
 _RECORDS_FOR_KEYS = 20
 _NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)', re.DOTALL)
@@ -95,19 +96,20 @@ class Tokens:
         if "string" not in self.kinds:
             return self.text
         is_string = arrays.from_numpy(self.are("string"))
-        text = self._trimmed(1)
+        escapes = _escapes(self._data)
+        text = _unescaped(self._trimmed(1), escapes)
         if self.kinds != {"string"}:
             text = pc.if_else(is_string, text, self.text)
-        if b"\\" not in self._data:
+        if "u" not in escapes:
             return text
-        escaped = pc.and_kleene(is_string, pc.match_substring(text, "\\"))
+        coded = pc.and_kleene(is_string, pc.match_substring(self.text, r"\u"))
         decoded: list[str] = []
         try:
-            decoded.extend(map(_decode_string, self.text.filter(escaped).to_pylist()))
+            decoded.extend(map(_decode_string, self.text.filter(coded).to_pylist()))
         except ValueError:
-            index = pc.indices_nonzero(escaped)[len(decoded)].as_py()
+            index = pc.indices_nonzero(coded)[len(decoded)].as_py()
             raise BadToken(index, "the text has half of a surrogate pair") from None
-        return pc.replace_with_mask(text, escaped, arrays.strings(decoded))
+        return pc.replace_with_mask(text, coded, arrays.strings(decoded))
 
     def elements(self) -> tuple[Tokens, Any]:
         """Those of all the lists, and the offset at which each list begins among them."""
@@ -135,6 +137,23 @@ class Tokens:
         buffers = [pa.py_buffer(part) for part in (valid, self._offsets, self._data)]
         ended = pa.Array.from_buffers(pa.binary(), len(self), buffers)
         return pc.binary_slice(ended, count, -1 - count).view(pa.string())
+
+
+def _escapes(data: bytes) -> set[str]:
+    """The characters that follow a backslash."""
+    if b"\\" not in data:
+        return set()
+    values = np.frombuffer(data, np.uint8)
+    counts = np.bincount(values[np.flatnonzero(values == ord("\\")) + 1])
+    return set(map(chr, np.flatnonzero(counts)))
+
+
+def _unescaped(text: pa.Array, escapes: set[str]) -> pa.Array:
+    """All but the escapes by number. NUL stands in for a backslash until the others are done."""
+    for letter, meaning in _ESCAPES.items():
+        if letter in escapes:
+            text = pc.replace_substring(text, "\\" + letter, meaning)
+    return pc.replace_substring(text, "\0", "\\") if "\\" in escapes else text
 
 
 def members_of(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
