@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import headrace as hr
+from headrace.table import gathering
 from tests.support.files import read
 
 FORMATS = ["csv", "tsv", "json", "jsonl", "xml", "xlsx", "parquet", "arrow", "arrows"]
@@ -131,11 +132,65 @@ def test_files_are_united_by_name(format, source):
         {"id": 3, "price": None, "note": None, "file": f"in/x/part-1.{format}"},
     ]
 
+
+def test_a_partition_is_a_large_file_or_a_run_of_small_ones(monkeypatch):
+    monkeypatch.setattr(gathering, "BATCH_BYTES", 100)
+    for number, count in enumerate([1, 1, 50, 1]):
+        write(f"in/{number}.csv", ROWS * count)
+
     def partitions(table):
         with table.open(hr.Context(), final=True) as scan:
-            return [sum(map(len, scan.read(part))) for part in reversed(scan.partitions)]
+            return [[*map(len, scan.read(part))] for part in reversed(scan.partitions)]
 
-    assert (hr.read(source) >> partitions).run() == [1, 1, 1]
+    assert (hr.read("in") >> partitions).run() == [[2], [100], [4]]
+
+
+@pytest.mark.parametrize(
+    ("format", "place"),
+    [("csv", "line 3"), ("json", "record 2"), ("jsonl", "line 2"), ("parquet", "row 2")],
+)
+def test_a_row_among_small_files_knows_its_own_place(format, place):
+    for name, values in {"a": ["a", "x1"], "b": [], "c": ["b", "y", "x2"], "d": ["x3"]}.items():
+        write(f"{name}.{format}", pa.table({"v": pa.array(values, pa.string()), "w": values}))
+    kept = hr.read(f"*.{format}", source_column="file") >> hr.where("length(v) > 1 OR v = 'y'")
+    assert [row["file"][0] for row in kept.run().to_pylist()] == ["a", "c", "c", "d"]
+    numbers = kept >> hr.derive(n="replace(v, 'x', '')") >> hr.cast(n="int64")
+    with pytest.raises(hr.StepError, match=f"c.{format}, {place}"):
+        numbers.run()
+    assert len(numbers.run(rejects="bad.jsonl").to_pylist()) == 3
+    assert read("bad.jsonl").column() == ["y"]
+
+
+def test_each_small_file_is_understood_by_itself():
+    files = {
+        "a.csv": "id,v\n1,a\n",
+        "b.csv": "Title\n\nid,v\n2,b\n\n3,c",
+        "c.csv": "id,v\n4, d\n5, e\n",
+        "d.csv": "id;v\n6;g\nTotal;\n",
+    }
+    for name, content in files.items():
+        Path(name).write_text(content)
+    found = read("*.csv", types="id:text")
+    alone = [read(name, types="id:text") for name in files]
+    assert found.rows == [row for one in alone for row in one.rows]
+    assert sorted(found.notices) == sorted(notice for one in alone for notice in one.notices)
+    with pytest.raises(hr.StepError, match="d.csv, line 3"):
+        read("*.csv", types="id:int64")
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
+def test_a_column_that_comes_late_is_matched_too(batch_bytes, monkeypatch):
+    monkeypatch.setattr(gathering, "BATCH_BYTES", batch_bytes)
+    for name, row in {"a": {"id": 1}, "b": {"note": "x"}, "c": {"NOTE": "y"}}.items():
+        write(f"{name}.jsonl", [row])
+    assert read("*.jsonl").rows == [
+        {"id": 1, "note": None},
+        {"id": None, "note": "x"},
+        {"id": None, "note": "y"},
+    ]
+    Path("c.jsonl").write_text('{"id": 1}\n{"id": 1, "id": 2}\n')
+    with pytest.raises(hr.StepError, match="c.jsonl, line 2"):
+        read("*.jsonl")
 
 
 def test_all_the_files_decide_a_type(tmp_path, monkeypatch):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -77,5 +77,30 @@ class Block:
     origin: Origin
     remarks: Sequence[str] = ()
     """What the user should know about these rows."""
+    blank: Sequence[tuple[Origin, Sequence[int]]] = ()
+    """The positions of the blank rows that were skipped, for each source that has some."""
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Rows that are cut out of their source, and not examined yet."""
+
+    values: Any
+    rows: int
+    size: int
+    origin: Origin
+    examine: Callable[[Sequence[Any], Origin, Mapping[str, Evidence]], Block]
+    """Takes the values of one piece, or of several of the same `kind`."""
+    kind: object = None
+    remarks: Sequence[str] = ()
     blank: Sequence[int] = ()
-    """The positions of the blank rows that were skipped."""
+
+    def block(self, known: Mapping[str, Evidence]) -> Block:
+        return Piece.together([self], self.origin, known)
+
+    @staticmethod
+    def together(pieces: Sequence[Piece], origin: Origin, known: Mapping[str, Evidence]) -> Block:
+        block = pieces[0].examine([piece.values for piece in pieces], origin, known)
+        remarks = [remark for piece in pieces for remark in piece.remarks]
+        blank = [(piece.origin, piece.blank) for piece in pieces if len(piece.blank)]
+        return replace(block, remarks=[*remarks, *block.remarks], blank=blank)

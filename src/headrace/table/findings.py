@@ -24,9 +24,9 @@ class Findings:
     def add(self, block: Block) -> list[str]:
         """Returns the columns that it tells something new about."""
         self._remarks.update(dict.fromkeys(block.remarks))
-        if len(block.blank):
-            summary = len(block.blank), list(block.blank[:_MOST_POSITIONS])
-            self._blank.setdefault(block.origin.label, {})[block.origin.first] = summary
+        for origin, blank in block.blank:
+            summary = len(blank), list(blank[:_MOST_POSITIONS])
+            self._blank.setdefault(origin.label, {})[origin.first] = summary
         changed = []
         for name, cells in block.columns.items():
             before = self.evidence.get(name)

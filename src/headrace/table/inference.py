@@ -21,6 +21,7 @@ from headrace.table import types
 from headrace.table.batch import BadRows, Batch
 from headrace.table.cells import Block as Block
 from headrace.table.cells import Cells as Cells
+from headrace.table.cells import Piece
 from headrace.table.evidence import Evidence
 from headrace.table.findings import Findings
 from headrace.table.plan import Batches, Scan, WrongGuess, wrong_guess
@@ -46,14 +47,18 @@ class Untyped(Generic[Chunk]):
     open_columns: bool = False
     """Whether a later block may bring a new column."""
     workers: int = WORKERS
+    cut: Callable[[Chunk], Piece] | None = None
+    """The first half of `split`, by which the rows of small sources are examined together."""
+    matched: Callable[[Block, Mapping[str, Evidence]], Block] = lambda block, known: block
+    """Gives a block's columns the names by which they are known from the blocks before it."""
 
     @contextmanager
     def scan(self, context: Context, *, final: bool) -> Iterator[Scan]:
         with closing(self.chunks(self.partitions[0])) as rest:
-            head = [self.split(chunk, {}) for chunk in islice(rest, 2)]
-            findings = Findings(self.name)
-            for block in head:
-                findings.add(block)
+            head, findings = [], Findings(self.name)
+            for chunk in islice(rest, 2):
+                head.append(self.matched(self.split(chunk, {}), findings.evidence))
+                findings.add(head[-1])
             is_whole = len(head) < 2 and len(self.partitions) == 1
             if final and not is_whole:
                 self._survey(chain(rest, *map(self.chunks, self.partitions[1:])), findings, context)
@@ -76,7 +81,7 @@ class Untyped(Generic[Chunk]):
         with closing(mapped(lambda c: self.split(c, known), chunks, self.workers)) as blocks:
             for block in blocks:
                 context.checkpoint()
-                findings.add(block)
+                findings.add(self.matched(block, findings.evidence))
 
     def _may_stem_from_guess(self, error: BaseException | None) -> bool:
         cause = error.__cause__ if isinstance(error, StepError) else error
@@ -126,7 +131,7 @@ class _Reader(Generic[Chunk]):
 
     def _typed(self, head: list[Block], chunks: Iterator[Chunk]) -> Batches:
         def work(chunk: Chunk) -> tuple[Block, Batch]:
-            block = self._source.split(chunk, self._known)
+            block = self._source.matched(self._source.split(chunk, self._known), self._known)
             for name, cells in block.columns.items():
                 known = self._known.get(name)
                 total = known if cells.evidence == known else known and known | cells.evidence

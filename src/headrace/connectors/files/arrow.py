@@ -47,8 +47,8 @@ class ArrowStream(Arrow):
 
 def _opened(data: Bytes) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    file = data.reader()
-    if not file.peek(len(_FILE_MARK)).startswith(_FILE_MARK):
+    file = data.for_arrow()
+    if data.reader().read(len(_FILE_MARK)) != _FILE_MARK:
         stream = pa.ipc.open_stream(file, options=options)
         return stream.schema, stream
     reader = pa.ipc.open_file(file, options=options)

@@ -53,7 +53,10 @@ class Csv(Inferring):
         if options.header and heading.names:
             context.state.details["header_line"] = heading.position
         reader = CsvReader(data, layout, options, context)
-        return Untyped(data.name, reader.chunks, reader.split, open_columns=bool(heading.spare))
+        has_spare = bool(heading.spare)
+        return Untyped(
+            data.name, reader.chunks, reader.split, open_columns=has_spare, cut=reader.cut
+        )
 
     def writer(self, output: Output, schema: pa.Schema, options: CsvWriteOptions) -> Writer:
         writer = _Writer(output, schema.names, one_character(options.delimiter) or self.delimiter)

@@ -3,7 +3,7 @@
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from headrace.flow.context import Context
 from headrace.flow.errors import DataError, excerpt
 from headrace.table import arrays
 from headrace.table.batch import Origin
-from headrace.table.cells import Block
+from headrace.table.cells import Block, Piece
 from headrace.table.evidence import Evidence
 from headrace.table.inference import or_else
 from headrace.table.rejects import BadRow
@@ -53,6 +53,9 @@ class CsvReader:
         yield self._without_footer(held) if footer else Chunk(held, True)
 
     def split(self, chunk: Chunk, known: Mapping[str, Evidence]) -> Block:
+        return self.cut(chunk).block(known)
+
+    def cut(self, chunk: Chunk) -> Piece:
         lines, heading = chunk.lines, self.layout.heading
         text.check_utf8(lines, self.data.name)
         columns, origin, blank = self._parsed(lines)
@@ -64,9 +67,15 @@ class CsvReader:
                 index = next(n for n, value in enumerate(values.to_pylist()) if value)
                 reason = "stands beyond the header's last name. Quote what holds the delimiter"
                 raise DataError(reason, origin.place(index), name, values[index].as_py())
-        styles = [self._style] * len(columns)
-        block = self._grid.block(columns, styles, origin, known, blank=blank, is_last=chunk.is_last)
-        return replace(block, remarks=[*remarks, *block.remarks])
+        return self._grid.piece(
+            columns,
+            [self._style] * len(columns),
+            origin,
+            size=len(lines.data),
+            remarks=remarks,
+            blank=blank,
+            is_last=chunk.is_last,
+        )
 
     @cached_property
     def _grid(self) -> Grid:
@@ -128,18 +137,8 @@ class CsvReader:
             csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 3, column_names=names, skip_rows=guard
             ),
-            csv.ParseOptions(
-                delimiter=syntax.delimiter,
-                quote_char=syntax.quote or False,
-                escape_char=syntax.escape or False,
-                ignore_empty_lines=not blank_rows,
-            ),
-            csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
+            *_arrow_options(
+                tuple(names), syntax.delimiter, syntax.quote, syntax.escape, blank_rows
             ),
         )
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
@@ -175,6 +174,25 @@ class CsvReader:
             place = f"{self.data.name}, line {lines.first}"
             raise DataError("the rows from here cannot be read", place)
         return replace(lines, data=data), rejected
+
+
+@lru_cache(maxsize=16)
+def _arrow_options(
+    names: tuple[str, ...], delimiter: str, quote: str | None, escape: str | None, blank_rows: bool
+) -> tuple[csv.ParseOptions, csv.ConvertOptions]:
+    parsing = csv.ParseOptions(
+        delimiter=delimiter,
+        quote_char=quote or False,
+        escape_char=escape or False,
+        ignore_empty_lines=not blank_rows,
+    )
+    return parsing, csv.ConvertOptions(
+        check_utf8=False,
+        column_types=dict.fromkeys(names, pa.string()),
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
 
 
 def _ragged(row: bytes, count: int, wanted: int) -> str:

@@ -53,8 +53,9 @@ class Syntax:
         if not any(mark in row for mark in (self._quote, self._escape) if mark):
             found = row.rstrip(b"\r\n").decode().split(self.delimiter, MOST_COLUMNS)
             return [field.strip(" ") for field in found] if self.spaced else found
-        fields = islice(self._ended_field.finditer(row), MOST_COLUMNS + 1)
-        return [self._unquoted(field[1]).decode() for field in fields]
+        fields = [field[1] for field in islice(self._ended_field.finditer(row), MOST_COLUMNS + 1)]
+        mark = b"" if self.spaced or self.escape else self._quote
+        return [(self._unquoted(f) if f.startswith(mark) else f).decode() for f in fields]
 
     def row_of(self, count: int) -> re.Pattern[bytes]:
         """Matches a row of that many fields, much faster than `fields` counts them."""
@@ -145,7 +146,9 @@ class Syntax:
 
     @cached_property
     def _is_edge(self) -> Any:
-        return np.isin(np.arange(256), list(b"\r\n" + self._quote + self._byte))
+        table = np.zeros(256, bool)
+        table[list(b"\r\n" + self._quote + self._byte)] = True
+        return table
 
     @cached_property
     def _escaped(self) -> re.Pattern[bytes]:

@@ -1,6 +1,6 @@
 """Workbooks. A sheet is a grid, and is understood as a CSV file is."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,9 +18,8 @@ from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import listed
 from headrace.table.batch import Origin
-from headrace.table.cells import Block
+from headrace.table.cells import Piece
 from headrace.table.convert import united_type
-from headrace.table.evidence import Evidence
 from headrace.table.inference import Untyped
 from headrace.table.types import Type
 
@@ -132,7 +131,11 @@ class _Reader:
 
     def untyped(self) -> Untyped[range]:
         return Untyped(
-            self._source, self._chunks, self._split, open_columns=bool(self.heading.spare)
+            self._source,
+            self._chunks,
+            lambda rows, known: self._cut(rows).block(known),
+            open_columns=bool(self.heading.spare),
+            cut=self._cut,
         )
 
     def _rows(self, start: int, end: int) -> list[Row]:
@@ -145,10 +148,16 @@ class _Reader:
             for start in range(self._start, max(self._end, self._start + 1), size):
                 yield range(start, min(start + size, self._end))
 
-    def _split(self, rows: range, known: Mapping[str, Evidence]) -> Block:
+    def _cut(self, rows: range) -> Piece:
         columns = [column[rows.start : rows.stop].combine_chunks() for column in self._columns]
         origin = Origin(f"{self._source}, row", rows.start + 1, rows.stop / self._end)
         is_first, is_last = rows.start == self._start, rows.stop == self._end
-        blank = self.heading.blank if is_first else []
-        block = self._grid.block(columns, self._styles, origin, known, blank=blank, is_last=is_last)
-        return replace(block, remarks=[*self._remarks, *block.remarks])
+        return self._grid.piece(
+            columns,
+            self._styles,
+            origin,
+            size=sum(column.nbytes for column in columns),
+            remarks=self._remarks,
+            blank=self.heading.blank if is_first else [],
+            is_last=is_last,
+        )

@@ -18,8 +18,9 @@ from headrace.connectors.location import Location
 from headrace.connectors.registry import files_of
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
-from headrace.flow.names import listed
+from headrace.flow.names import find, listed
 from headrace.flow.rejects import Ignored
+from headrace.table import arrays, types
 from headrace.table.batch import Batch
 from headrace.table.inference import Untyped
 from headrace.table.plan import Scan, Table
@@ -78,7 +79,7 @@ class Format(Connector):
     def united(
         self, name: str, files: Sequence[Input], options: Any, context: Context, final: bool
     ) -> AbstractContextManager[Scan]:
-        """The files as one table, with columns matched by name. A file's index is its partition."""
+        """The files as one table, with columns matched by name. See `partitions_of`."""
 
     @abstractmethod
     def writer(self, output: Output, schema: pa.Schema, options: Any) -> Writer: ...
@@ -136,10 +137,10 @@ class Inferring(Format):
     def united(
         self, name: str, files: Sequence[Input], options: Any, context: Context, final: bool
     ) -> AbstractContextManager[Scan]:
-        from headrace.connectors.files.many import united_source
+        from headrace.connectors.files.many import United
 
-        source = united_source(name, files, lambda data: self.untyped(data, options, context))
-        return inferred(source, options, context, final)
+        united = United(files, lambda data: self.untyped(data, options, context))
+        return inferred(united.source(name, context), options, context, final)
 
 
 @contextmanager
@@ -189,10 +190,17 @@ class _FileTable(Table):
                 data = stack.enter_context(files[0].open())
                 scan = stack.enter_context(format.scan(data, options, context, final))
             if options.source_column:
-                from headrace.connectors.files.many import with_source_column
-
-                scan = with_source_column(scan, options.source_column, self._name_of)
+                scan = self._with_source_column(scan, options.source_column)
             yield scan
 
-    def _name_of(self, partition: Any) -> str:
-        return self.files[partition if len(self.files) > 1 else 0].name
+    def _with_source_column(self, scan: Scan, column: str) -> Scan:
+        from headrace.connectors.files.many import with_file_columns
+
+        if find(column, scan.schema.names):
+            raise UsageError(
+                f"there is a column {column!r} already. Give source_column another name"
+            )
+        names = arrays.strings([f.name.encode(errors="replace").decode() for f in self.files])
+        return with_file_columns(
+            scan, pa.record_batch([names], types.schema_of({column: types.TEXT}))
+        )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from headrace.connectors.files.grid import GridOptions, Heading, Row
 from headrace.table import arrays
 from headrace.table.batch import Origin
-from headrace.table.cells import Block, Cells
+from headrace.table.cells import Block, Cells, Piece
 from headrace.table.declared import Declared
 from headrace.table.evidence import Evidence
 from headrace.table.written import Style
@@ -32,37 +32,54 @@ class Grid:
     heading: Heading
     options: GridOptions
 
-    def block(
+    def piece(
         self,
         columns: Sequence[pa.Array],
         styles: Sequence[Style],
         origin: Origin,
-        known: Mapping[str, Evidence],
         *,
-        blank: Sequence[int] = (),
+        size: int,
+        remarks: Sequence[str],
+        blank: Sequence[int],
         is_last: bool,
-    ) -> Block:
+    ) -> Piece:
         """`blank` has the positions of the rows that the reader has skipped itself."""
         if not self.options.keep_blank_rows and len(columns) > 1:
             columns, origin, dropped = _without_blank_rows(columns, origin)
             blank = sorted([*blank, *dropped]) if dropped else blank
-        remarks = self._footer(columns, origin) if is_last and len(columns) > 1 else []
-        cells = {}
-        for name, values, style in zip(self.heading.names, columns, styles, strict=True):
-            if name in self.heading.spare:
-                if not len(arrays.text_bytes(values)):
-                    continue
+        remarks = [*remarks, *(self._footer(columns, origin) if is_last and columns[1:] else [])]
+        values = dict(zip(self.heading.names, columns, strict=True))
+        for name in self.heading.names[self.heading.named :]:
+            if len(arrays.text_bytes(values[name])):
                 remarks.append(f"{self.source}: a column without a name is read as {name!r}")
-            declared = self._declared.get(name)
-            cells[name] = self.options.cells(values, style, declared, name, origin, known.get(name))
-        if is_last:
-            remarks += [
-                f"{self.source}: column {name!r} is read as numbers, though they may be a "
-                "spreadsheet's dates. If so, derive them as DATE '1899-12-30' + the number"
-                for name, found in cells.items()
-                if _may_be_serial_dates(name, found)
-            ]
-        return Block(cells, len(columns[0]) if columns else 0, origin, remarks, blank)
+            else:
+                del values[name]
+        examine, rows = partial(self._examined, styles, is_last), len(columns[0]) if columns else 0
+        return Piece(values, rows, size, origin, examine, (list(values), styles), remarks, blank)
+
+    def _examined(
+        self,
+        styles: Sequence[Style],
+        is_last: bool,
+        parts: Sequence[Mapping[str, pa.Array]],
+        origin: Origin,
+        known: Mapping[str, Evidence],
+    ) -> Block:
+        cells, rows = {}, 0
+        for name, style in zip(self.heading.names, styles, strict=True):
+            if name in parts[0]:
+                text = pa.concat_arrays([p[name] for p in parts]) if parts[1:] else parts[0][name]
+                declared, rows = self._declared.get(name), len(text)
+                cells[name] = self.options.cells(
+                    text, style, declared, name, origin, known.get(name)
+                )
+        remarks = [
+            f"{self.source}: column {name!r} is read as numbers, though they may be a "
+            "spreadsheet's dates. If so, derive them as DATE '1899-12-30' + the number"
+            for name, found in cells.items()
+            if is_last and _may_be_serial_dates(name, found)
+        ]
+        return Block(cells, rows, origin, remarks)
 
     @cached_property
     def _declared(self) -> dict[str, Declared]:
@@ -71,23 +88,19 @@ class Grid:
     def _footer(self, columns: Sequence[pa.Array], origin: Origin) -> list[str]:
         """Totals and footnotes stay rows, since they may be rows."""
         count = len(columns[0])
-        first = max(count - _LAST_ROWS, 0)
-        tails = zip(*(column[first:].to_pylist() for column in columns), strict=True)
-        rows = [Row(index, [c or "" for c in cells]) for index, cells in enumerate(tails, first)]
         remarks = []
-        at_end = True
-        for row in reversed(rows):
+        for index in reversed(range(count)[-_LAST_ROWS:]):
+            row = Row(index, [column[index].as_py() or "" for column in columns])
             is_total = any(re.split(" ?[:(]", c.lower())[0] in _TOTALS for c in row.filled[:1])
-            is_note = at_end and row.filled == [row.cell(0)] and re.match(_NOTE, row.cell(0))
-            at_end = bool(is_total or is_note)
-            if at_end and origin.position(row.position) > self.heading.position + 1:
+            is_note = row.filled == [row.cell(0)] and re.match(_NOTE, row.cell(0))
+            if not is_total and not is_note:
+                break
+            if origin.position(row.position) > self.heading.position + 1:
                 remarks.append(
                     f"{origin.place(row.position)}: {row.shown} is read as a row, though it looks "
                     f"like {'a total' if is_total else 'a footnote'}. To leave it out, set "
                     f"skip_footer={count - row.position + self.options.skip_footer}"
                 )
-            if not at_end:
-                break
         return remarks[::-1]
 
 

@@ -88,7 +88,7 @@ def _source(data: Bytes, encoding: str, pointer: str, records: Records) -> Untyp
     def split(chunk: _Chunk, known: Mapping[str, Evidence]) -> Block:
         return records.block(*chunk, known)
 
-    return Untyped(data.name, chunks, split, open_columns=True)
+    return Untyped(data.name, chunks, split, open_columns=True, cut=lambda c: records.piece(*c))
 
 
 def _records_at(

@@ -19,7 +19,7 @@ from headrace.flow.context import Context
 from headrace.flow.errors import DataError
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin
-from headrace.table.cells import Block
+from headrace.table.cells import Block, Piece
 from headrace.table.evidence import Evidence
 from headrace.table.inference import Untyped
 from headrace.table.rejects import BadRow, sift
@@ -75,7 +75,7 @@ def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> 
     def chunks(partition: None) -> Generator[text.Lines, None, None]:
         return text.blocks(data, encoding, text.whole_lines)
 
-    def split(lines: text.Lines, known: Mapping[str, Evidence]) -> Block:
+    def cut(lines: text.Lines) -> Piece:
         text.check_utf8(lines, data.name)
         if lines.first == 1 and lines.data.startswith(b"["):
             reason = "a list is not one whole JSON object. If it holds the records, set format=json"
@@ -83,13 +83,18 @@ def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> 
         every_line = (
             lines.data.splitlines() if b"\r" in lines.data else lines.data.split(b"\n")[:-1]
         )
-        filled = [line for line in every_line if line and not line.isspace()]
+        filled = list(filter(bytes.strip, every_line))
         starts = None
         if len(filled) < len(every_line):
             starts = arrays.from_numpy(np.array([bool(line.strip()) for line in every_line]))
         origin = Origin(f"{data.name}, line", lines.first, lines.progress, starts)
+        return records.piece(filled, origin)
+
+    def split(lines: text.Lines, known: Mapping[str, Evidence]) -> Block:
+        piece = cut(lines)
         if (rejects := context.rejects) is None:
-            return records.block(filled, origin, known)
+            return piece.block(known)
+        filled, origin = piece.values, piece.origin
 
         def attempt(kept: pa.Array) -> Block:
             return records.block(list(compress(filled, kept.to_pylist())), origin.only(kept), known)
@@ -99,7 +104,7 @@ def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> 
 
         return sift(attempt, origin, len(filled), rejected)
 
-    return Untyped(data.name, chunks, split, open_columns=True)
+    return Untyped(data.name, chunks, split, open_columns=True, cut=cut)
 
 
 def objects_of(batch: Batch, types: Mapping[str, Type], end: str) -> pa.Buffer:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -53,12 +54,18 @@ class Parquet(Typed):
         return _Writer(output, schema, options.compression)
 
 
+@lru_cache(maxsize=8)
+def _adopted(schema: bytes) -> pa.Schema:
+    """The files of a folder mostly have the same one."""
+    return adopted_schema(pa.ipc.read_schema(pa.py_buffer(schema)))
+
+
 class _Reader:
     def __init__(self, data: Bytes) -> None:
         self._data = data
-        self._metadata = pq.read_metadata(data.reader())
+        self._metadata = pq.read_metadata(data.for_arrow())
         self._legacy_unit = self._unit_of_legacy_timestamps()
-        self.schema = adopted_schema(self._open(self._legacy_unit).schema_arrow)
+        self.schema = _adopted(self._open(self._legacy_unit).schema_arrow.serialize().to_pybytes())
         counts = [
             self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)
         ]
@@ -76,7 +83,7 @@ class _Reader:
 
     def _open(self, legacy_unit: str) -> pq.ParquetFile:
         return pq.ParquetFile(
-            self._data.reader(),
+            self._data.for_arrow(),
             metadata=self._metadata,
             buffer_size=1 << 16,
             pre_buffer=False,

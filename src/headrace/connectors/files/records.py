@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from headrace.connectors.files.tokens import BadToken, Tokens, TooManyKeys, memb
 from headrace.flow.errors import DataError, HeadraceError, excerpt
 from headrace.table import arrays, types
 from headrace.table.batch import Origin
-from headrace.table.cells import Block, Cells, Column, Doubt
+from headrace.table.cells import Block, Cells, Column, Doubt, Piece
 from headrace.table.declared import Declared
 from headrace.table.evidence import MOST_MEMBERS, Evidence, examine
 from headrace.table.objects import MOST_NAMES
@@ -39,6 +40,14 @@ class Records:
     style: Style
     verbatim: bool = False
     """Whether every column is JSON, as it stands."""
+
+    def piece(self, records: Sequence[bytes], origin: Origin) -> Piece:
+        return Piece(records, len(records), sum(map(len, records)), origin, self._examined)
+
+    def _examined(
+        self, parts: Sequence[Sequence[bytes]], origin: Origin, known: Mapping[str, Evidence]
+    ) -> Block:
+        return self.block(list(chain.from_iterable(parts)), origin, known)
 
     def block(self, records: Sequence[Any], origin: Origin, known: Mapping[str, Evidence]) -> Block:
         name, cells = None, {}

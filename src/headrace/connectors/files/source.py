@@ -9,8 +9,11 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
+
+import pyarrow as pa
 
 from headrace.connectors.files.compression import Unpacked
 from headrace.connectors.location import Location
@@ -20,13 +23,62 @@ from headrace.flow.names import closest
 _COPY_BYTES = 1 << 20
 
 
+class Content(Protocol):
+    """One version of a file."""
+
+    size: int
+
+    def read_into(self, buffer: Any, offset: int) -> int: ...
+
+
+class _OnDisk:
+    def __init__(self, name: str, descriptor: int) -> None:
+        self._name, self._descriptor = name, descriptor
+        self._version = self._current_version()
+        self.size = self._version[0]
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        count = os.preadv(self._descriptor, [buffer], offset)
+        if self._current_version() != self._version:
+            raise changed(self._name)
+        return count
+
+    def _current_version(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+class _InMemory:
+    def __init__(self, data: bytes) -> None:
+        self.data, self.size = data, len(data)
+
+    def read_into(self, buffer: Any, offset: int) -> int:
+        part = memoryview(self.data)[offset : offset + len(buffer)]
+        buffer[: len(part)] = part
+        return len(part)
+
+
+def changed(name: str) -> HeadraceError:
+    return HeadraceError(f"{name} changed while it was read. Run again once it is whole")
+
+
 class Bytes:
     """An open file that many readers can go through at once."""
 
-    def __init__(self, name: str, descriptor: int, codec: str | None = None) -> None:
-        self.name, self._descriptor, self.codec = name, descriptor, codec
-        self._version = self._current_version()
-        self.size = self._version[0]
+    def __init__(self, name: str, content: Content | int, codec: str | None = None) -> None:
+        """A number is the descriptor of a file on disk."""
+        self.content = _OnDisk(name, content) if isinstance(content, int) else content
+        self.name, self.codec, self.size = name, codec, self.content.size
+
+    def held(self) -> Bytes:
+        """In memory, so that the file may be closed."""
+        with Bytes(self.name, self.content).reader() as file:
+            return Bytes(self.name, _InMemory(file.read(self.size)), self.codec)
+
+    def for_arrow(self) -> Any:
+        """A reader of a file that is not compressed. Arrow's own spares it the calls to Python."""
+        content = self.content
+        return pa.BufferReader(content.data) if isinstance(content, _InMemory) else self.reader()
 
     def reader(self) -> Reader:
         return Reader(self)
@@ -48,18 +100,6 @@ class Bytes:
         weakref.finalize(unpacked, copy.close)
         return unpacked
 
-    def read_into(self, buffer: Any, offset: int) -> int:
-        count = os.preadv(self._descriptor, [buffer], offset)
-        if self._current_version() != self._version:
-            raise HeadraceError(
-                f"{self.name} changed while it was read. Run again once it is whole"
-            )
-        return count
-
-    def _current_version(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
-
 
 class Reader(io.BufferedReader):
     """A file's bytes, unpacked."""
@@ -70,6 +110,12 @@ class Reader(io.BufferedReader):
         super().__init__(
             Unpacked(self._cursor, codec, data.name, data.size) if codec else self._cursor
         )
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        """Asks for no more than is left, since room for the answer is made first."""
+        if size and self.raw is self._cursor:
+            size = min(size, max(self._size - self.tell(), 0))
+        return super().read(size)
 
     @property
     def progress(self) -> float:
@@ -87,7 +133,7 @@ class _Cursor(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        count = self._data.read_into(buffer, self._offset)
+        count = self._data.content.read_into(buffer, self._offset)
         self._offset += count
         return count
 
@@ -103,6 +149,12 @@ class Input:
         self.name = "stdin" if location.text == "-" else str(location)
         self.location, self._codec = location, codec
         self._copy: IO[bytes] | None = None
+
+    @cached_property
+    def size(self) -> int:
+        """That of a file among several."""
+        assert self.location.path is not None
+        return self.location.path.stat().st_size
 
     @contextmanager
     def open(self) -> Iterator[Bytes]:
@@ -136,9 +188,9 @@ def opened_stream(location: Location, mode: str, standard: Any) -> Iterator[IO[A
 
 def is_special(path: Path) -> bool:
     """Whether it is a pipe or a device, which can neither be read twice nor renamed over."""
-    return (
-        path.is_fifo() or path.is_char_device() or path.is_socket() or path.parent == Path("/dev")
-    )
+    if path.parts[:-1] == ("/", "dev"):
+        return True
+    return not path.is_file() and (path.is_fifo() or path.is_char_device() or path.is_socket())
 
 
 def existing(location: Location) -> Path:
@@ -146,6 +198,8 @@ def existing(location: Location) -> Path:
     path = location.path
     if path is None:
         raise UsageError("a database needs a path; it cannot be a stream")
+    if path.is_file():
+        return path
     if path.is_dir():
         raise HeadraceError(f"{location} is a folder, not a file")
     if not path.exists():

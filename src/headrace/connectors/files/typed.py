@@ -1,21 +1,22 @@
 """What the formats share that state their own types."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from headrace.connectors.contract import WriteOptions
 from headrace.connectors.files.format import Format, Stored
-from headrace.connectors.files.source import Bytes, Input
+from headrace.connectors.files.many import opened, partitions_of
+from headrace.connectors.files.source import Bytes, Input, changed
 from headrace.connectors.matching import paired
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.table import types
 from headrace.table.batch import Batch
 from headrace.table.convert import united_type, wider
+from headrace.table.gathering import Gathered, runs
 from headrace.table.plan import Batches, Scan
 from headrace.table.types import Type
 
@@ -38,33 +39,33 @@ class Typed(Format):
     def united(
         self, name: str, files: Sequence[Input], options: Any, context: Context, final: bool
     ) -> Iterator[Scan]:
-        @contextmanager
-        def opened(file: Input) -> Iterator[Scan]:
-            with file.open() as data, self.scan(data, options, context, final) as scan:
-                yield scan
+        columns = _Columns(context)
+        with closing(opened(files, range(len(files)))) as contents:
+            for _, data in contents:
+                with self.scan(data, options, context, final) as scan:
+                    columns.add(scan.schema, data.name)
+        schema = types.schema_of(columns.types)
 
-        found: dict[str, Type] = {}
-        names = []
-        for file in files:
-            with opened(file) as scan:
-                names.append(paired(scan.schema.names, list(found)))
-                for own, type in types.types_of(scan.schema).items():
-                    column = names[-1][own]
-                    old = found.get(column)
-                    found[column] = common = united_type(old, type)
-                    if old and old.family not in (common.family, "null") and not common.is_number:
-                        context.notice(
-                            f"{file.name}: column {column!r} is {type} here and {old} before, "
-                            f"so it is read as {common}"
-                        )
-        schema = types.schema_of(found)
+        def batches(data: Bytes, expected: pa.Schema) -> Batches:
+            with self.scan(data, options, context, final) as scan:
+                if not scan.schema.equals(expected):
+                    raise changed(data.name)
+                yield from scan.batches()
 
-        def read(index: int) -> Batches:
-            sources = {column: own for own, column in names[index].items()}
-            with opened(files[index]) as scan, closing(scan.batches()) as batches:
-                yield from map(partial(_fitted, schema, sources), batches)
+        def parts(partition: range) -> Generator[_Part, None, None]:
+            with closing(opened(files, partition)) as contents:
+                for index, data in contents:
+                    with closing(batches(data, columns.shapes[index].schema)) as own:
+                        yield from (_Part(index, batch) for batch in own)
 
-        yield Scan(schema, read, range(len(files)))
+        def read(partition: range) -> Batches:
+            with closing(parts(partition)) as own:
+                found = runs(own, _Part.size, lambda part: id(columns.shapes[part.file]))
+                for run in found if len(partition) > 1 else ([part] for part in own):
+                    batch = _together(run) if len(partition) > 1 else run[0].batch
+                    yield _fitted(schema, columns.shapes[run[0].file].sources, batch)
+
+        yield Scan(schema, read, partitions_of(files, context))
 
     @contextmanager
     def explained(self, data: Bytes) -> Iterator[None]:
@@ -74,6 +75,50 @@ class Typed(Format):
             raise HeadraceError(
                 f"{data.name} cannot be read as {self.name}. Is it whole? {error}"
             ) from None
+
+
+class _Shape(NamedTuple):
+    schema: pa.Schema
+    sources: dict[str, str]
+    """The file's own name for each column of the table that it has."""
+
+
+class _Columns:
+    """Those of all the files, each of a type that has room for every file's values."""
+
+    def __init__(self, context: Context) -> None:
+        self.types: dict[str, Type] = {}
+        self.shapes: list[_Shape] = []
+        self._context = context
+
+    def add(self, schema: pa.Schema, file: str) -> None:
+        if self.shapes and schema.equals(self.shapes[-1].schema, check_metadata=True):
+            self.shapes.append(self.shapes[-1])
+            return
+        names = paired(schema.names, list(self.types))
+        self.shapes.append(_Shape(schema, {column: own for own, column in names.items()}))
+        for own, type in types.types_of(schema).items():
+            old = self.types.get(names[own])
+            self.types[names[own]] = common = united_type(old, type)
+            if old and old.family not in (common.family, "null") and not common.is_number:
+                self._context.notice(
+                    f"{file}: column {names[own]!r} is {type} here and {old} before, "
+                    f"so it is read as {common}"
+                )
+
+
+class _Part(NamedTuple):
+    file: int
+    batch: Batch
+
+    def size(self) -> int:
+        return int(self.batch.data.get_total_buffer_size())
+
+
+def _together(run: Sequence[_Part]) -> Batch:
+    files, batches = zip(*run, strict=True)
+    origin = Gathered.of([b.origin for b in batches], [len(b) for b in batches], files)
+    return Batch(pa.concat_batches([batch.data for batch in batches]), origin)
 
 
 def _fitted(schema: pa.Schema, sources: dict[str, str], batch: Batch) -> Batch:

@@ -111,7 +111,13 @@ class _Document:
         self.is_plain = is_alone and self._shape.is_flat and not walk.has_namespace
 
     def untyped(self) -> Untyped[tuple[list[bytes], Origin]]:
-        return Untyped(self._name, self._chunks, self._split, open_columns=True)
+        return Untyped(
+            self._name,
+            self._chunks,
+            self._split,
+            open_columns=True,
+            cut=lambda chunk: self._records.piece(*chunk),
+        )
 
     def _keep(self, walk: Walk, context: Context) -> int:
         count, size, waiting = 0, 0, list[bytes]()

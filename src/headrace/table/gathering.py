@@ -1,0 +1,66 @@
+"""Rows of several small sources in one batch, since most of a small batch's cost is fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, TypeVar
+
+import numpy as np
+
+from headrace.table.batch import Origin
+
+T = TypeVar("T")
+
+BATCH_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gathered(Origin):
+    """A position counts the rows of all the parts, and a place is that in the row's own source."""
+
+    parts: Sequence[Origin]
+    bounds: Sequence[int]
+    """The position at which each part begins."""
+    sources: Sequence[int]
+    """The index of each part's source."""
+
+    @staticmethod
+    def of(parts: Sequence[Origin], rows: Sequence[int], sources: Sequence[int]) -> Gathered:
+        label = f"the rows from {parts[0].label.rpartition(', ')[0]} on, row"
+        bounds = [*accumulate(rows[:-1], initial=1)]
+        return Gathered(label, 1, parts=parts, bounds=bounds, sources=sources)
+
+    def place(self, index: int) -> str:
+        part = int(self._parts_of(index))
+        return self.parts[part].place(self.position(index) - self.bounds[part])
+
+    def sources_of(self, rows: int) -> Any:
+        return np.take(self.sources, self._parts_of(np.arange(rows)))
+
+    def _parts_of(self, indexes: Any) -> Any:
+        return np.searchsorted(self.bounds, self.positions(indexes), "right") - 1
+
+
+def runs(
+    items: Iterable[T], size: Callable[[T], int], kind: Callable[[T], object] = lambda _: None
+) -> Iterator[list[T]]:
+    """Neighbours of one kind that together fit a batch. An error comes after the items before it.
+
+    >>> list(runs([1, 2, BATCH_BYTES, 3], size=int))
+    [[1, 2], [1048576], [3]]
+    """
+    run: list[T] = []
+    total = 0
+    try:
+        for item in items:
+            total += (own := size(item))
+            if run and (total > BATCH_BYTES or kind(item) != kind(run[-1])):
+                yield run
+                run, total = [], own
+            run.append(item)
+    except Exception:
+        yield from filter(None, [run])
+        raise
+    yield from filter(None, [run])
