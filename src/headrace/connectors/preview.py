@@ -39,6 +39,8 @@ class Preview:
 def preview_of(source: str, rows: int, **options: Any) -> Preview:
     """A file is read to its end, so that its types are final. A database is not."""
     location, format = Location.of(source), options.get("format")
+    if hasattr(connector_for(location, format).read_options, "sample"):  # an API or a tap
+        options.setdefault("sample", max(rows, 1))
 
     def preview(table: Table, context: Context) -> Preview:
         def attempt(final: bool) -> Preview:

@@ -43,7 +43,7 @@ class Json(Inferring):
     def untyped(self, data: Bytes, options: JsonOptions, context: Context) -> Untyped[Any]:
         pointer = options.records
         if pointer is None:
-            pointer = _evident_records(data, options.encoding, context)
+            pointer = evident_records(data, options.encoding, context)
         if pointer is None:
             return lines_of(data, options.encoding, options.reader(), context)
         if pointer:
@@ -101,7 +101,7 @@ def _records_at(
     if not path and opener == b"[":
         yield from stream.pieces()
     elif not path:
-        yield [_whole_object(stream, within)]
+        yield [whole_object(stream, within)]
     else:
         keys: list[str] = []
         for key in stream.children():
@@ -115,7 +115,7 @@ def _records_at(
             raise UnknownNameError("key", path[0], keys, f"{within}, which records points into")
 
 
-def _whole_object(stream: JsonStream, name: str) -> bytes:
+def whole_object(stream: JsonStream, name: str) -> bytes:
     members, size = [], 0
     for pieces in stream.pieces():
         members += pieces
@@ -125,7 +125,7 @@ def _whole_object(stream: JsonStream, name: str) -> bytes:
     return b"{%s}" % b",".join(members)
 
 
-def _evident_records(data: Bytes, encoding: str, context: Context) -> str | None:
+def evident_records(data: Bytes, encoding: str, context: Context) -> str | None:
     """The pointer to the one list of objects. None if the file is JSON Lines by another name."""
     with json_stream.opened(data, encoding) as stream:
         if stream.peek() != b"{":

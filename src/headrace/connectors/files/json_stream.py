@@ -60,7 +60,7 @@ class JsonStream:
             if closer == b"}":
                 if self.peek() != b'"':
                     raise self.error("a key in double quotes")
-                key = msgspec.json.decode(self._scalar())
+                key = msgspec.json.decode(self.scalar())
                 self._take(b":")
             yield key
             if self._take(b"," + closer) == closer:
@@ -95,7 +95,7 @@ class JsonStream:
     def skip(self, *, checked: bool = True) -> None:
         opener = self.peek()
         if opener not in _CLOSERS:
-            self._scalar()
+            self.scalar()
             return
         for pieces in self.pieces():
             if checked:
@@ -123,7 +123,8 @@ class JsonStream:
         self._at += 1
         return found
 
-    def _scalar(self) -> bytes:
+    def scalar(self) -> bytes:
+        """The token of a value that is no list or object."""
         is_string = self.peek() == b'"'
         while True:
             found = _SCALAR.match(self._buffer, self._at)
