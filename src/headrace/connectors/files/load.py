@@ -17,6 +17,7 @@ from headrace.connectors.loading import already_filled
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
 from headrace.connectors.matching import paired, schema_change
+from headrace.connectors.receipts import renaming, settle_file
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table.plan import Scan
@@ -140,11 +141,10 @@ class _FileLoad(_WriterLoad):
     ) -> None:
         super().__init__(format, str(location), options, context, stack)
         self._path = path
-        # A file has no place for a receipt, so only the run that wrote it knows of one.
-        self._receipts: list[Loaded] = context.once("receipts", list)
         self._draft, self._file = stack.enter_context(
             locked_draft(path, options.lock_timeout, context)
         )
+        settle_file(path, context)
         self._old: Bytes | None = None
         self._existing: Bytes | None = None
         self._stored_names: list[str] = []
@@ -158,9 +158,6 @@ class _FileLoad(_WriterLoad):
                 format.before_replacing(old, options)
             self._existing = old
             self._old = old if old.size and options.mode in (Mode.APPEND, Mode.MERGE) else None
-
-    def receipt(self) -> Loaded | None:
-        return next(iter(self._receipts), None)
 
     def prepare(self, scan: Scan) -> None:
         format, options = self._format, self._options
@@ -213,8 +210,8 @@ class _FileLoad(_WriterLoad):
         rows = self.received - superseded
         loaded = Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)
         with self._context.uninterrupted():
-            self._draft.replace(self._path)
-            self._receipts.append(loaded)
+            with renaming(self._draft, self._path, loaded, self._context):
+                self._draft.replace(self._path)
             _sync_folder(self._path.parent)
         return loaded
 
