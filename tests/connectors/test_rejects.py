@@ -154,7 +154,7 @@ def test_rows_that_no_source_gave_are_kept_as_they_first_appeared():
     lists = hr.read([{"id": 1, "n": [1, -1, -2]}]) >> hr.flatten("n")
     assert ids(lists >> hr.check("n > 0")) == [1]
     assert ids(hr.sql("SELECT 2 AS id, -3 AS n") >> hr.check("n > 0")) == []
-    assert kept("id", "n") == [("1", "2", "-3"), ("2", "1", "-1"), ("3", "1", "-2")]
+    assert kept("id", "n") == [("1", "1", "-1"), ("1", "1", "-2"), ("1", "2", "-3")]
 
 
 def test_every_row_is_loaded_or_kept(target):

@@ -27,7 +27,7 @@ def test_flatten_keeps_rows_whose_lists_are_empty():
 def test_flatten_reads_json_text_and_names_the_source_line():
     text = 'id,j\n1,"[{""n"":1}]"\n2,\n3,"[{""n"":2},{""n"":-1}]"\n'
     assert rows(text, hr.flatten("j")) == "id,j_n\n1,1\n2,\n3,2\n3,-1\n"
-    with pytest.raises(hr.StepError, match="line 4: 'j_n > 0' is false"):
+    with pytest.raises(hr.StepError, match="line 4, element 2: 'j_n > 0' is false"):
         rows(text, hr.flatten("j"), hr.check("j_n > 0"))
 
 

@@ -1,49 +1,74 @@
-"""The file that bad rows go to. Once corrected, it can be loaded as their source was."""
+"""A run's bad rows: counted, held against the limit, and written before each commit."""
 
 from __future__ import annotations
 
-import json
-import os
 import re
-import shutil
 import threading
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import count, zip_longest
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import groupby, takewhile, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
+import numpy as np
 import pyarrow as pa
 
+from headrace.connectors import rejects_format
 from headrace.connectors.location import Location
-from headrace.connectors.locks import locked_draft
+from headrace.connectors.rejects_format import FACTS, FORMATS, REASON, TEXT, Kept, Values
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError, UsageError, excerpt
 from headrace.flow.scope import Scope
-from headrace.table.batch import Batch, refuse_rows
+from headrace.table.arrays import from_numpy
+from headrace.table.batch import Batch
+from headrace.table.inference import DependsOnTypes
 from headrace.table.plan import Scan, Table
-from headrace.table.rejects import BadRow, remembered
+from headrace.table.rejects import BadRow, keep, remembered
 from headrace.table.spool import Spool
 
-_FACTS = [f"_reject_{name}" for name in ("run", "step", "source", "line", "reason", "text")]
-_REASON, _TEXT = _FACTS[-2:]
-_LOCK_SECONDS = 600
+_PLACE = re.compile(r"(?:(.*?), )??\w+ (\d+)(?:, element \d+)*", re.DOTALL)
+_GROUP_ROWS = 16_384
 
 
-class _Kept(NamedTuple):
-    facts: list[Any]
-    names: Sequence[str]
-    values: Sequence[str | None]
-    """As text, or as JSON for a file of JSON Lines."""
+class _TooManyError(HeadraceError, DependsOnTypes):
+    pass
+
+
+class _Group(NamedTuple):
+    """Bad rows of one step and one source, which wait in the spool in the order of their lines."""
+
+    source: tuple[Any, ...]
+    """Sorts as people do: part 2 before part 10."""
+    first: int
+    slot: int
+    start: str
+    names: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """One go of one step at its rows."""
+
+    context: Context
+    known: set[int]
+    """The hashes of the rows that earlier attempts have rejected for good."""
+    groups: list[_Group] = field(default_factory=list)
+    flushed: int = 0
+    rows: int = 0
+    unread: int = 0
+    is_open: bool = True
+    has_failed: bool = False
+    is_committed: bool = False
 
 
 class RejectsFile:
     def __init__(self, place: Any, limit: Any) -> None:
         location = Location.of(place).within(Path.cwd())
-        if location.path is None or location.suffix not in (".csv", ".jsonl"):
+        if location.path is None or location.codec or location.suffix not in FORMATS:
             raise UsageError(f"rejects must be a .csv or .jsonl file, not {location}")
         found = re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", "0" if limit is None else str(limit))
         if not found:
@@ -52,140 +77,235 @@ class RejectsFile:
             )
         self.path, self._name, self._limit = location.path.resolve(), str(location), limit
         self._most = int(found[1]) if found[1] and limit is not None else None
-        self._share = float(found[2]) / 100 if found[2] else None
-        self._is_json = location.suffix == ".jsonl"
+        self._percent = Fraction(found[2]) if found[2] else None
+        self._format = FORMATS[location.suffix]
         self._lock = threading.RLock()
-        self._waiting = Spool()
-        self._names: dict[str, None] = {}
-        self._known: set[int] = set()
+        self._spool = Spool()
+        self._attempts: dict[str, list[_Attempt]] = {}
+        self._unsettled: set[_Attempt] = set()
+        self._stale: set[str] = set()
+        """How the rows begin that are on disk, though their attempt has been given up."""
+        self._total = self._unread = 0
+        self._seen: set[Any] = set()
         self.rows_read: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         """Both by occasion. The rows read are those that their reader did not refuse."""
-        self._unread = 0
+        self.is_reloading = False
+
+    def owns(self, path: Path) -> bool:
+        ours = rf"{re.escape(self.path.stem)}(\.\d+)?{re.escape(self.path.suffix)}"
+        return bool(re.fullmatch(ours, path.name)) and path.resolve().parent == self.path.parent
+
+    @contextmanager
+    def attempt(self, context: Context, *, commits: bool = False) -> Iterator[None]:
+        with self._lock:
+            attempt = self._begin(context)
+        try:
+            yield
+        except BaseException as error:
+            attempt.has_failed = not isinstance(error, GeneratorExit)
+            raise
+        finally:
+            with self._lock:
+                attempt.is_open = False
+                if not attempt.rows:
+                    self._forget(attempt)
+        if commits:
+            self._commit(context)
 
     def add(self, bad: BadRow, context: Context) -> None:
-        error, step = bad.error, context.state
-        place = re.fullmatch(r"(?:(.*), )?\w+ (\d+)", error.place or "", re.DOTALL)
-        source, line = (place[1], int(place[2])) if place else (error.place, None)
-        reason = str(DataError(error.reason, None, error.column, error.value))
-        facts = [
-            context.run.id,
-            step.name,
-            source and context.mask(source),
-            line,
-            context.mask(reason),
-        ]
-        names, values, text = self._values(bad, line)
-        if _REASON in names:  # it comes from a rejects file
-            values = [v for name, v in zip_longest(names, values) if name not in _FACTS]
-            names = [name for name in names if name not in _FACTS]
         with self._lock:
-            # A source is read twice to find its types, and again for a retry.
-            if (identity := hash((context.occasion, error.place, text, *values))) in self._known:
-                return
-            self._known.add(identity)
-            self.rejected[context.occasion] += 1
-            self._unread += bad.origin is None or bool(bad.unread)
-            self._names |= dict.fromkeys(names)
-            self._waiting.append(_Kept([*facts, text], names, values))
-            step.details["rejected"] = step.details.get("rejected", 0) + 1
-            if self._most is not None and len(self._known) > self._most:
-                raise self._too_many(f"The last is {error}")
+            if (identity := (self._attempt_of(context), bad.error.place)) not in self._seen:
+                self._seen.add(identity)
+                self.add_all([bad], context)
+
+    def add_all(self, rows: Sequence[BadRow], context: Context) -> None:
+        for start in range(0, len(rows), _GROUP_ROWS):
+            self._add(rows[start : start + _GROUP_ROWS], context)
+        if rows and self._most is not None and self._total > self._most:
+            raise self._too_many(f"The last is {rows[-1].error}")
 
     def settle(self, context: Context, *, replaces: bool = False) -> None:
         self.flush(context)
-        total, read = len(self._known), self.rows_read.total() + self._unread
-        if self._share is not None and total > self._share * read:
+        total, read = self._total, self.rows_read.total() + self._unread
+        if self._percent is not None and 100 * total > self._percent * read:
             raise self._too_many(f"{read:,} rows were read")
         if replaces and total and self._limit is None:
             raise HeadraceError(
-                f"{total:,} rows were rejected, and a replace would leave the target without them. "
+                f"{self._counted()} rejected, and a replace would leave the target short. "
                 f"See {self._name}, or set max_rejects to allow that"
             )
 
     def flush(self, context: Context) -> None:
+        context = context.but(scope=Scope())  # even a run that was stopped keeps its rejects
         with self._lock:
-            waiting, self._waiting = self._waiting, Spool()
-            if len(waiting):
-                name = self._append(waiting, context.but(scope=Scope()))
-                context.notice(f"rejected rows are kept in {name}")
+            attempts = [one for some in self._attempts.values() for one in some]
+            groups = [group for one in attempts for group in one.groups[one.flushed :]]
+            if self._stale:
+                for path in takewhile(Path.exists, rejects_format.numbered_paths(self.path)):
+                    rejects_format.withdraw(path, self._format, self._stale, context)
+                written = (group for one in attempts for group in one.groups[: one.flushed])
+                groups += (group for group in written if group.start in self._stale)
+            for one in (one for one in attempts if one.flushed < len(one.groups)):
+                starts = sorted({group.start for group in one.groups})
+                context.receipts.keep(f"{one.context.occasion}/rejects", {"starts": starts})
+            if groups:
+                context.notice(f"rejected rows are kept in {self._append(groups, context)}")
+            self._stale = set()
+            for one in attempts:
+                one.flushed = len(one.groups)
+
+    def _begin(self, context: Context) -> _Attempt:
+        """An attempt takes the place of an earlier one, unless a load was committed on that."""
+        receipts, earlier = context.receipts, self._attempts.get(context.occasion, [])
+        if not earlier and context.attempt > 1:  # the one before may have been another process's
+            starts = (receipts.find(f"{context.occasion}/rejects") or {}).get("starts", ())
+            self._stale |= {start for start in starts if not receipts.find(f"rejects/{start}")}
+        for one in earlier.copy():
+            is_retried = one.has_failed or one.context.attempt != context.attempt
+            if is_retried and not (one.is_open or one.is_committed):
+                self._stale |= {group.start for group in one.groups[: one.flushed]}
+                self._count(one, -one.rows, -one.unread)
+                self._forget(one)
+        slots = (group.slot for one in earlier for group in one.groups)
+        attempt = _Attempt(context, {_hash(row) for slot in slots for row in self._spool[slot]})
+        self._attempts.setdefault(context.occasion, []).append(attempt)
+        return attempt
+
+    def _forget(self, attempt: _Attempt) -> None:
+        others = self._attempts.get(occasion := attempt.context.occasion, [])
+        if attempt in others:
+            others.remove(attempt)
+        if not others:
+            self._attempts.pop(occasion, None)
+        self._unsettled.discard(attempt)
+
+    def _commit(self, context: Context) -> None:
+        with self._lock:
+            for one in [one for one in self._unsettled if not (one.is_open or one.has_failed)]:
+                one.is_committed = True
+                self._unsettled.remove(one)
+                for start in {group.start for group in one.groups}:
+                    context.receipts.keep(f"rejects/{start}", {"committed": True})
+
+    def _attempt_of(self, context: Context) -> _Attempt:
+        """A step's own work may go on in a branch of it."""
+        for depth in range(len(context.branch), -1, -1):
+            found = self._attempts.get(context.but(branch=context.branch[:depth]).occasion)
+            if found and found[-1].is_open:
+                return found[-1]
+        return self._begin(context)
+
+    def _add(self, rows: Sequence[BadRow], context: Context) -> None:
+        with self._lock:
+            attempt = self._attempt_of(context)
+        reasons = [str(DataError(e.reason, None, e.column, e.value)) for e, *_ in rows]
+        if context.mask(together := "\n".join(reasons)) != together:
+            reasons = [*map(context.mask, reasons)]
+        described = zip(rows, reasons, self._values(rows), strict=True)
+        placed = ((*_source_and_line(one[0].error.place), *one) for one in described)
+        for source, own in groupby(placed, lambda one: one[0]):
+            start = self._format.start(
+                context.run.id, context.state.name, source and context.mask(source)
+            )
+            pairs = [
+                (Kept(start, line, reason, *values), bad) for _, line, bad, reason, values in own
+            ]
+            if attempt.known:
+                pairs = [pair for pair in pairs if _hash(pair[0]) not in attempt.known]
+            if pairs:
+                unread = sum(bad.origin is None or bad.unread is not None for _, bad in pairs)
+                self._keep(attempt, source or "", [row for row, _ in pairs], unread)
+
+    def _values(self, rows: Sequence[BadRow]) -> Iterator[Values]:
+        for _, run in groupby(rows, lambda bad: id(bad.origin and bad.origin.original)):
+            same = list(run)
+            original = same[0].origin.original if same[0].origin else None
+            if original is None:
+                yield from (_without_facts(*self._format.of_unread(bad)) for bad in same)
+                continue
+            names, places = original.names, [bad.error.place for bad in same]
+            for bad, values in zip(same, original.rows(places, self._format.is_json), strict=True):
+                row = list(values)
+                for name, text in bad.unread.items() if bad.unread else ():
+                    row[names.index(name)] = self._format.of_text(text)
+                yield _without_facts(None, names, row)
+
+    def _keep(self, attempt: _Attempt, source: str, rows: list[Kept], unread: int) -> None:
+        rows.sort(key=_line)
+        shapes = {id(row.names): row.names for row in rows}.values()
+        names = tuple(dict.fromkeys(name for shape in shapes for name in shape))
+        parts = re.split(r"(\d+)", source)
+        order = tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
+        with self._lock:
+            if attempt not in self._attempts.get(attempt.context.occasion, ()):
+                return  # from a thread that a timeout left behind
+            attempt.groups.append(
+                _Group(order, _line(rows[0]), len(self._spool), rows[0].start, names)
+            )
+            self._spool.append(rows)
+            self._unsettled.add(attempt)
+            self._count(attempt, len(rows), unread)
+
+    def _count(self, attempt: _Attempt, rows: int, unread: int) -> None:
+        attempt.rows, attempt.unread = attempt.rows + rows, attempt.unread + unread
+        self._total, self._unread = self._total + rows, self._unread + unread
+        self.rejected[attempt.context.occasion] += rows
+        details = attempt.context.state.details
+        details["rejected"] = details.get("rejected", 0) + rows
+
+    def _counted(self) -> str:
+        return "1 row was" if self._total == 1 else f"{self._total:,} rows were"
 
     def _too_many(self, detail: str) -> HeadraceError:
-        return HeadraceError(
-            f"{len(self._known):,} rows were rejected, and max_rejects is {self._limit}. {detail}"
+        return _TooManyError(
+            f"{self._counted()} rejected, and max_rejects is {self._limit}. {detail}"
         )
 
-    def _values(
-        self, bad: BadRow, line: int | None
-    ) -> tuple[Sequence[str], Sequence[Any], str | None]:
-        original = bad.origin.original if bad.origin else None
-        if original is not None and line is not None:
-            row = dict(zip(original.names, original.row(line, self._is_json), strict=True))
-            row |= {n: json.dumps(v) if self._is_json else v for n, v in bad.unread.items()}
-            return list(row), list(row.values()), None
-        if bad.names and len(bad.names) == len(bad.fields):
-            return bad.names, [json.dumps(v) if self._is_json else v for v in bad.fields], None
-        if bad.names and not self._is_json:
-            return bad.names, bad.fields, bad.text
-        try:
-            members = msgspec.json.decode(bad.text or "", type=dict[str, msgspec.Raw])
-            if len(members) < len(
-                json.loads(bad.text or "", object_pairs_hook=list, parse_int=str)
-            ):
-                return [], [], bad.text  # a key is given twice
-        except (ValueError, RecursionError):
-            return [], [], bad.text
-        tokens = [re.sub(rb"[\r\n]", b" ", bytes(raw)).decode() for raw in members.values()]
-        return list(members), tokens if self._is_json else [*map(_unquoted, tokens)], None
-
-    def _append(self, rows: Spool, context: Context) -> str:
+    def _append(self, groups: list[_Group], context: Context) -> str:
         """To the file, or if that has other columns, to the first one beside it that has not."""
-        header = "" if self._is_json else _csv_line([*_FACTS, *self._names])
-        for number in count(1):
-            path = self.path.with_stem(self.path.stem + f".{number}" * (number > 1)).resolve()
-            with locked_draft(path, _LOCK_SECONDS, context) as (draft, _), draft.open("wb") as file:
-                if path.exists() and path.stat().st_size:
-                    with path.open("rb") as old:
-                        start = (header or f'{{"{_FACTS[0]}"').encode()
-                        if old.read(len(start)) != start:
-                            continue
-                        old.seek(0)
-                        shutil.copyfileobj(old, file)
-                        old.seek(-1, os.SEEK_END)
-                        file.write(b"\n" * (old.read() != b"\n"))
-                    shutil.copymode(path, draft)
-                else:
-                    file.write(header.encode())
-                file.writelines(self._line(row).encode(errors="backslashreplace") for row in rows)
-                file.flush()
-                os.fsync(file.fileno())
-                draft.replace(path)
-            return self._name if number == 1 else path.name
-        raise AssertionError
+        groups.sort()
+        names = list(dict.fromkeys(name for group in groups for name in group.names))
+        header, format = self._format.header(names), self._format
+        sources = {Path("".join(map(str, group.source))).name for group in groups}
+        for path in rejects_format.numbered_paths(self.path):
+            # Beside the rows that were just loaded from it, they could not be loaded alone.
+            if not (self.is_reloading and path.name in sources):
+                lines = (format.line(row, names) for row in self._in_order(groups))
+                if rejects_format.append(path, header, lines, context):
+                    break
+        return self._name if path == self.path else path.name
 
-    def _line(self, row: _Kept) -> str:
-        if self._is_json:
-            pairs = [
-                *zip(_FACTS, map(json.dumps, row.facts), strict=True),
-                *zip(row.names, row.values, strict=True),
-            ]
-            return "{" + ",".join(f"{json.dumps(name)}:{v or 'null'}" for name, v in pairs) + "}\n"
-        if len(row.names) != len(row.values) and list(row.names) == list(self._names):
-            # It stays ragged, so that it cannot be loaded before it is corrected.
-            return _csv_line([*row.facts[:-1], None, *row.values])
-        values = dict(zip(row.names, row.values, strict=True)) if row.facts[-1] is None else {}
-        return _csv_line([*row.facts, *map(values.get, self._names)])
+    def _in_order(self, groups: Sequence[_Group]) -> Iterator[Kept]:
+        """As in their source, where of two rows with one key the later counts."""
+        waiting: list[Kept] = []
+        for group, following in zip_longest(groups, groups[1:]):
+            waiting = sorted(waiting + self._spool[group.slot], key=_line)
+            goes_on = following is not None and following.source == group.source
+            end = bisect_left(waiting, following.first, key=_line) if goes_on else len(waiting)
+            yield from waiting[:end]
+            del waiting[:end]
 
 
-def _csv_line(values: Sequence[Any]) -> str:
-    def field(text: str) -> str:
-        return '"' + text.replace('"', '""') + '"' if re.search(r'^$|^\s|[",\r\n]', text) else text
-
-    return ",".join("" if value is None else field(str(value)) for value in values) + "\n"
+def _line(row: Kept) -> int:
+    return row.line or 0
 
 
-def _unquoted(token: str) -> str | None:
-    return json.loads(token) if token[:1] == '"' or token == "null" else token
+def _hash(row: Kept) -> int:
+    return hash((row.start, row.line, row.text, *row.values))
+
+
+def _source_and_line(place: str | None) -> tuple[str | None, int | None]:
+    found = _PLACE.fullmatch(place or "")
+    return (found[1], int(found[2])) if found else (place, None)
+
+
+def _without_facts(text: str | None, names: Sequence[str], values: Sequence[str | None]) -> Values:
+    """For a row that comes from a rejects file."""
+    if REASON not in names:
+        return text, names, values
+    own = [value for name, value in zip_longest(names[: len(values)], values) if name not in FACTS]
+    return text, [name for name in names if name not in FACTS], own
 
 
 @dataclass(frozen=True)
@@ -197,32 +317,40 @@ class Source(Table):
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
         rejects = context.rejects
-        # A row must not be rejected for a type that was only guessed.
         with self.table.open(context, final=final or rejects is not None) as scan:
-            if _REASON in scan.schema.names:
-                scan = _without_facts(scan, context)
+            is_reloaded = REASON in scan.schema.names
+            if is_reloaded:
+                scan = _corrected(scan, context)
             if not isinstance(rejects, RejectsFile):
                 yield scan
                 return
-            rows = 0
+            rejects.is_reloading |= is_reloaded
+            occasion, rows = context.occasion, 0
 
             def counted(batch: Batch) -> Batch:
                 nonlocal rows
                 rows += len(batch)
-                rejects.rows_read[context.occasion] = rows
+                rejects.rows_read[occasion] = rows
                 return remembered(batch)
 
             yield scan.through(counted, scan.schema)
 
 
-def _without_facts(scan: Scan, context: Context) -> Scan:
-    schema = pa.schema([field for field in scan.schema if field.name not in _FACTS])
+def _corrected(scan: Scan, context: Context) -> Scan:
+    """The rows of a rejects file. One that still has its text has not been corrected."""
+    schema = pa.schema([field for field in scan.schema if field.name not in FACTS])
+    reason = "is not corrected yet. Move its values into their columns, and empty this one"
 
     def corrected(batch: Batch) -> Batch:
-        if _TEXT in scan.schema.names:
-            reason = "is not corrected yet. Move its values into their columns, and empty this one"
-            unread = batch.data[_TEXT].is_valid()
-            refuse_rows(unread, lambda index: DataError(reason, batch.origin.place(index), _TEXT))
+        if TEXT in scan.schema.names and batch.data[TEXT].null_count < len(batch):
+            texts = batch.text(TEXT).to_pylist()
+            rows = [
+                BadRow(DataError(reason, batch.origin.place(index), TEXT), text=text)
+                for index, text in enumerate(texts)
+                if text
+            ]
+            keep(rows, context)
+            batch = batch.filter(from_numpy(np.array([not text for text in texts])))
         return batch.project(schema, {name: name for name in schema.names})
 
     return scan.through(corrected, schema)

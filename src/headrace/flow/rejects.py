@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from headrace.flow.errors import StepError, UsageError, explain
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from headrace.flow.context import Context
 
 
 class Rejects(Protocol):
-    def add(self, bad: Any, context: Context) -> None:
-        """Take a bad row of the context's step."""
+    def attempt(self, context: Context, *, commits: bool = False) -> AbstractContextManager[None]:
+        """Around a step's work on its rows. What a failed attempt rejected is judged anew."""
+
+    def add(self, bad: Any, context: Context) -> None: ...
+
+    def add_all(self, rows: Sequence[Any], context: Context) -> None:
+        """Take bad rows of the context's step."""
+
+    def owns(self, path: Path) -> bool:
+        """Whether they may be written to this file."""
 
     def flush(self, context: Context) -> None:
         """Put the bad rows on disk."""
@@ -26,9 +37,20 @@ class Rejects(Protocol):
 class Ignored:
     """For a look at rows that were dealt with before."""
 
+    def attempt(self, context: Context, *, commits: bool = False) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def owns(self, path: Path) -> bool:
+        return False
+
     def add(self, bad: Any, context: Context) -> None: ...
+    def add_all(self, rows: Sequence[Any], context: Context) -> None: ...
     def flush(self, context: Context) -> None: ...
     def settle(self, context: Context, *, replaces: bool = False) -> None: ...
+
+
+def attempt_at_rows(context: Context, *, commits: bool = False) -> AbstractContextManager[None]:
+    return (context.rejects or Ignored()).attempt(context, commits=commits)
 
 
 keepers: list[Callable[[Any, Any], Rejects]] = []

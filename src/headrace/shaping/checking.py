@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -19,7 +19,7 @@ from headrace.flow.errors import DataError, HeadraceError, UsageError
 from headrace.flow.hints import Sql
 from headrace.flow.names import listed, require
 from headrace.flow.step import Step
-from headrace.table.batch import Batch, refuse_rows, shown
+from headrace.table.batch import BadRows, Batch, shown_each
 from headrace.table.plan import Batches, Scan, Table
 from headrace.table.rejects import reject, sifted
 from headrace.table.transforms import Transform
@@ -74,7 +74,8 @@ class _Check(Transform):
                 refuse_nulls(batch.data[name], name, batch.origin, "the check says not null")
             for rule in rules:
                 broken = pc.invert(rule.evaluate(batch).cast(pa.bool_()))
-                refuse_rows(broken, partial(rule.error, batch, "is false"))
+                if broken.true_count:
+                    raise BadRows.among(partial(rule.errors, batch, "is false", broken))
             return batch
 
         scan = scan.through(sifted(checked, context), scan.schema)
@@ -103,16 +104,18 @@ class _Check(Transform):
 def _unique(scan: Scan, key: Sequence[str], context: Context) -> Scan:
     firsts = picked_by_key(scan, key, "min", context)
 
-    def error(batch: Batch, index: int) -> DataError:
-        values = ", ".join(str(shown(batch.data[name].slice(index, 1))) for name in key)
-        reason = f"is in an earlier row too, but the check says that {listed(key)} is unique"
-        return DataError(reason, batch.origin.place(index), value=values)
+    reason = f"is in an earlier row too, but the check says that {listed(key)} is unique"
+
+    def errors(batch: Batch) -> Iterator[DataError]:
+        columns = [shown_each(batch.data[name]) for name in key]
+        for index, values in enumerate(zip(*columns, strict=True)):
+            yield DataError(reason, batch.origin.place(index), value=", ".join(map(str, values)))
 
     def read(partition: None) -> Batches:
         for batch, is_first in firsts.marked():
             kept = reduce(pc.or_, (batch.data[name].is_null() for name in key), is_first)
-            for index in pc.indices_nonzero(pc.invert(kept)).to_pylist():
-                reject(error(batch, index), batch.origin, context)
+            if kept.false_count:
+                reject(errors(batch.filter(pc.invert(kept))), batch.origin, context)
             yield batch.filter(kept)
 
     return Scan(scan.schema, read, holds=scan.holds, row_type=scan.row_type)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -122,14 +122,24 @@ def _decoded(scan: Scan, names: Sequence[str], context: Context) -> Scan:
 
 @dataclass(frozen=True)
 class _Repeated(Origin):
-    """Each row stands for the row of `before` that `taken` says."""
+    """Each row stands for the row of `before` that `taken` says, and an element of its list."""
 
     before: Origin | None = None
     taken: Any = None
 
-    def positions(self, indexes: Any) -> Any:
+    def place(self, index: int) -> str:
         assert self.before is not None
-        return self.before.positions(self.taken[super().positions(indexes)])
+        own = self.position(index)
+        row = int(self.taken[own])
+        return f"{self.before.place(row)}, element {own - self.taken.searchsorted(row) + 1}"
+
+    def indexes(self, places: Sequence[str | None], count: int) -> Any:
+        assert self.before is not None
+        parts = [(place or "").rpartition(", element ") for place in places]
+        rows = self.before.indexes([row for row, _, _ in parts], int(self.taken[-1]) + 1)
+        elements = [int(number) - 1 if number.isdecimal() else 0 for _, _, number in parts]
+        own = np.where(rows < 0, -1, self.taken.searchsorted(rows) + elements)
+        return super().indexes([f"{self.label} {position}" for position in own], count)
 
 
 def _exploded(scan: Scan, name: str) -> Scan:
@@ -157,8 +167,6 @@ def _explode(name: str, schema: pa.Schema, batch: Batch) -> Batch:
         if column != name
     }
     old = batch.origin
-    origin: Origin = _Repeated(old.label, 0, old.progress, before=old, taken=rows)
-    if old.original is not None and len(batch):
-        # Each is rejected alone, and its source's row would bring the others again.
-        origin = Origin(f"the flattened rows from {old.place(0)}, row", 1, old.progress)
+    # Without the source's row, which would bring the other elements again with a rejected one.
+    origin = _Repeated(old.label, 0, old.progress, before=replace(old, original=None), taken=rows)
     return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), origin, spellings)

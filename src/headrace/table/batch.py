@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from heapq import merge
@@ -61,6 +61,14 @@ class Origin:
 
     def place(self, index: int) -> str:
         return f"{self.label} {self.position(index)}"
+
+    def indexes(self, places: Sequence[str | None], count: int) -> Any:
+        """The other way, among `count` rows. -1 stands for a place that is none of theirs."""
+        parts = ((place or "").rpartition(" ") for place in places)
+        wanted = [int(n) if label == self.label and n.isdecimal() else -1 for label, _, n in parts]
+        positions = np.append(self.positions(np.arange(count)), -2)
+        found = positions[:-1].searchsorted(wanted)
+        return np.where(positions[found] == wanted, found, -1)
 
 
 @dataclass(frozen=True)

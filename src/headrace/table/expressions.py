@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import lru_cache, partial
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from headrace.flow.errors import DataError, UsageError
+from headrace.flow.errors import DataError, UsageError, excerpt
 from headrace.flow.names import UnknownNameError, find, quoted, require
 from headrace.table import types
-from headrace.table.arrays import first_failure
-from headrace.table.batch import Batch, shown
+from headrace.table.arrays import from_numpy
+from headrace.table.batch import BadRows, Batch, shown_each
 from headrace.table.duck import complaint, exported, sandbox
 from headrace.table.foreign import adopted
 from headrace.table.inference import DependsOnTypes
+from headrace.table.refusing import searched_refusals
 from headrace.table.syntax import Node, parse_expression, rewritten, walk
 from headrace.table.types import Meaning, Type
 
+_MOST_EXPLAINED = 100
 _CLOCKS = {
     **dict.fromkeys(
         ["now", "current_timestamp", "get_current_timestamp", "transaction_timestamp"],
@@ -48,7 +53,7 @@ class _MismatchError(UsageError, DependsOnTypes):
     pass
 
 
-class _EvaluationError(DataError, DependsOnTypes):
+class _EvaluationError(BadRows, DependsOnTypes):
     pass
 
 
@@ -109,6 +114,7 @@ class Bound:
     inputs: Mapping[tuple[str, bool], str]
     values: Mapping[str, Any]
     type: Type
+    _causes: dict[str | None, str] = field(default_factory=dict, repr=False)
 
     def evaluate(self, batch: Batch) -> pa.Array:
         rows = self.arguments(batch)
@@ -116,22 +122,51 @@ class Bound:
             return self._over(rows)
         except duckdb.Error as error:
             failure = complaint(error)
-        index = first_failure(len(rows), lambda *part: self._over(rows.slice(*part)), duckdb.Error)
-        row = rows.slice(index, 1)
+        if not (failing := self._failing(rows)).true_count:
+            raise DataError(f"{self.text!r} fails: {failure}")
+        raise _EvaluationError.among(partial(self._explained, batch, rows, failing))
+
+    def _failing(self, rows: pa.Table) -> pa.Array:
         try:
-            self._over(row)
+            with sandbox() as connection:
+                connection.register("batch", rows)
+                query = f"SELECT TRY([{_as_triable(self.sql)}]) IS NULL FROM batch"
+                found = connection.sql(query, params=self.values or None).to_arrow_table()
+            if (failing := found.column(0).combine_chunks()).true_count:
+                return failing
+        except duckdb.Error:  # TRY refuses a function such as random()
+            pass
+        mask = np.zeros(len(rows), bool)
+        mask[[index for index, _ in searched_refusals(self._tried, rows)]] = True
+        return from_numpy(mask)
+
+    def _explained(self, batch: Batch, rows: pa.Table, failing: pa.Array) -> Iterator[DataError]:
+        """DuckDB tells why only for one row at a time, so that is asked only for the first ones."""
+        errors = self.errors(batch, "fails", failing)
+        for index, error in zip(pc.indices_nonzero(failing).to_pylist(), errors, strict=True):
+            if error.place not in self._causes and len(self._causes) < _MOST_EXPLAINED:
+                found = next(searched_refusals(self._tried, rows.slice(index, 1)), None)
+                self._causes[error.place] = f": {found[1]}" if found else ""
+            yield DataError(error.reason + self._causes.get(error.place, ""), error.place)
+
+    def _tried(self, rows: pa.Table) -> None:
+        try:
+            self.result(rows)
         except duckdb.Error as error:
-            failure = complaint(error)
-        reason = f"{self.error(batch, 'fails', index).reason}: {failure}"
-        raise _EvaluationError(reason, batch.origin.place(index))
+            raise ValueError(complaint(error)) from None
 
-    def error(self, batch: Batch, what: str, index: int) -> DataError:
-        def value(column: str, spelled: bool) -> str | None:
-            return shown((batch.text(column) if spelled else batch.data[column]).slice(index, 1))
-
-        given = ", ".join(f"{name} is {value(name, spelled)!r}" for name, spelled in self.inputs)
-        reason = f"{self.text!r} {what}{given and ' where '}{given}"
-        return DataError(reason, batch.origin.place(index))
+    def errors(self, batch: Batch, what: str, mask: pa.Array) -> Iterator[DataError]:
+        """One for each row under the mask, with the values that the expression got."""
+        some = batch.filter(mask)
+        columns = [
+            [f"{name} is {excerpt(value)}" for value in shown_each(values)]
+            for name, spelled in self.inputs
+            for values in [some.text(name) if spelled else some.data[name]]
+        ]
+        for index in range(len(some)):
+            given = ", ".join([column[index] for column in columns])
+            reason = f"{self.text!r} {what}{given and ' where '}{given}"
+            yield DataError(reason, some.origin.place(index))
 
     def arguments(self, batch: Batch) -> pa.Table:
         columns = {
@@ -149,6 +184,19 @@ class Bound:
             connection.register("batch", rows)
             query = connection.sql(f"SELECT {self.sql} FROM batch", params=self.values or None)
             return query.types[0], query.to_arrow_table()
+
+
+@lru_cache(maxsize=64)
+def _as_triable(sql: str) -> str:
+    """TRY refuses `error(…)`, so that gives way to a cast that fails for the same rows."""
+
+    def change(node: Node, parent: Node | None) -> str | None:
+        if node.get("function_name", "").lower() != "error":
+            return None
+        message = rewritten(node["arguments"][0]["expression"], change)
+        return f"CASE WHEN CAST('!' || ({message}) AS BOOLEAN) THEN NULL END"
+
+    return rewritten(parse_expression(sql), change) if "error" in sql.lower() else sql
 
 
 def _typed(bound: Bound, schema: pa.Schema) -> Bound:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,18 +15,21 @@ import pyarrow as pa
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError
 from headrace.flow.rejects import Raised
-from headrace.table.arrays import from_numpy
-from headrace.table.batch import Batch, Origin, each_of, refuse_rows
+from headrace.table.arrays import from_numpy, strings
+from headrace.table.batch import BadRows, Batch, Origin, each_of
+from headrace.table.notation import trimmed
 from headrace.table.render import json_strings
-from headrace.table.types import types_of
+from headrace.table.types import Type
+
+if TYPE_CHECKING:
+    from headrace.table.notation import Notation
 
 T = TypeVar("T")
 
 _FEW_ROWS = 128
 
 
-@dataclass(frozen=True)
-class BadRow:
+class BadRow(NamedTuple):
     error: DataError
     origin: Origin | None = None
     """It leads to the row as its source gave it, unless the source could not read the row."""
@@ -35,61 +38,119 @@ class BadRow:
     """For a row that could not be read: its fields as text, perhaps too many or too few."""
     text: str | None = None
     """Or else its text."""
-    unread: Mapping[str | None, str | None] = field(default_factory=dict)
+    unread: Mapping[str | None, str | None] | None = None
     """The text of the values that its reader refused, by column."""
 
 
+@dataclass(frozen=True)
 class Original:
     """A batch as its source gave it, for the rows of it that turn out bad."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch, self.names = batch, batch.data.schema.names
-        self._columns: list[pa.Array] = []
-        self._positions: Any = None
+    batch: Batch
+    written: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The text of the columns that have a declared format, by which they will be read again."""
 
-    def row(self, position: int, as_json: bool) -> list[str | None]:
-        batch = self._batch
-        if not self._columns:
-            known = types_of(batch.data.schema)
-            self._positions = batch.origin.positions(np.arange(len(batch)))
-            self._columns = [self._column(name, known[name], as_json) for name in self.names]
-        index = int(self._positions.searchsorted(position))
-        return [column[index].as_py() for column in self._columns]
+    @property
+    def names(self) -> list[str]:
+        names: list[str] = self.batch.data.schema.names
+        return names
 
-    def _column(self, name: str, type: Any, as_json: bool) -> pa.Array:
-        try:
-            return self._batch.json(name, type) if as_json else self._batch.plain_text(name)
-        except DataError:  # a date beyond the year 9999, which may be why the row is bad
-            text = self._batch.data[name].cast(pa.string())
-            return json_strings(text) if as_json else text
+    def __reduce__(self) -> tuple[Any, ...]:
+        # In Arrow's own form, since pickling a slice would take all that it was cut from.
+        data, origin, spellings = self.batch.data, self.batch.origin, self.batch.spellings
+        return _unpickled, (data.serialize(), data.schema, origin, spellings, self.written)
+
+    def rows(self, places: Sequence[str | None], as_json: bool) -> list[tuple[str | None, ...]]:
+        """The values at each place, as plain text or as JSON."""
+        indexes = self.batch.origin.indexes(places, len(self.batch))
+        assert indexes.min() >= 0
+        wanted, order = np.unique(indexes, return_inverse=True)
+        mask = np.zeros(len(self.batch), bool)
+        mask[wanted] = True
+        kept = from_numpy(mask)
+        some = self.batch.filter(kept)
+        columns = [self._column(some, kept, name, as_json).to_pylist() for name in self.names]
+        rows = list(zip(*columns, strict=True))
+        return [rows[index] for index in order.tolist()]
+
+    def _column(self, some: Batch, kept: pa.Array, name: str, as_json: bool) -> pa.Array:
+        if name in self.written:
+            text = self.written[name].filter(kept)
+        else:
+            type = Type.of(some.data.schema.field(name))
+            try:
+                return some.json(name, type) if as_json else some.plain_text(name)
+            except DataError:  # a date beyond the year 9999, which may be why the row is bad
+                text = _as_any_text(some.data[name])
+        return json_strings(text) if as_json else text
 
 
-def remembered(batch: Batch) -> Batch:
+def _unpickled(
+    data: Any, schema: pa.Schema, origin: Origin, spellings: Any, written: Any
+) -> Original:
+    return Original(Batch(pa.ipc.read_record_batch(data, schema), origin, spellings), written)
+
+
+def _as_any_text(values: pa.Array) -> pa.Array:
+    if pa.types.is_nested(values.type):
+        return strings([values[index : index + 1].to_string() for index in range(len(values))])
+    return values.cast(pa.string())
+
+
+def remembered(batch: Batch, written: Mapping[str, pa.Array] | None = None) -> Batch:
     """A row that no source gave, such as a query's, is remembered as it first appears."""
     if batch.origin.original is not None:
         return batch
-    return replace(batch, origin=replace(batch.origin, original=Original(batch)))
+    return replace(batch, origin=replace(batch.origin, original=Original(batch, written or {})))
 
 
-def reject(error: DataError, origin: Origin, context: Context) -> None:
-    if context.rejects is None:
-        raise error
-    context.rejects.add(BadRow(error, origin), context)
+def keep(rows: Iterable[BadRow], context: Context) -> None:
+    """Or fail on the first, in a run that keeps no rejects."""
+    if context.rejects is not None:
+        context.rejects.add_all(list(rows), context)
+        return
+    for row in rows:
+        raise row.error
+
+
+def reject(errors: Iterable[DataError], origin: Origin, context: Context) -> None:
+    keep((BadRow(error, origin) for error in errors), context)
 
 
 def without_unread(batch: Batch, errors: Sequence[DataError], context: Context) -> Batch:
     """Reject the rows in which a reader has put null for values that it refused."""
-    assert context.rejects is not None
-    origin, by_place = remembered(batch).origin, defaultdict(list)
+    batch, by_place = remembered(batch), defaultdict(list)
     for error in errors:
         by_place[error.place].append(error)
+    rows = [
+        BadRow(own[0], batch.origin, unread={error.column: error.value for error in own})
+        for own in by_place.values()
+    ]
+    keep(rows, context)
     kept = np.ones(len(batch), bool)
-    for index, position in enumerate(origin.positions(np.arange(len(batch))).tolist()):
-        if own := by_place.get(f"{origin.label} {position}"):
-            unread = {error.column: error.value for error in own}
-            context.rejects.add(BadRow(own[0], origin, unread=unread), context)
-            kept[index] = False
+    kept[batch.origin.indexes(list(by_place), len(batch))] = False
     return batch.filter(from_numpy(kept))
+
+
+def in_plain_notation(rows: Sequence[BadRow], notations: Mapping[str, Notation]) -> list[BadRow]:
+    """Ragged rows with their numbers and dates written as those of all other rejected rows are.
+
+    A column's value may stand where it does counted from the left, or counted from the right.
+    """
+    fields = [list(row.fields) for row in rows]
+    for name, notation in notations.items():
+        slots = [
+            (number, at)
+            for number, row in enumerate(rows)
+            if name in row.names
+            for left in [row.names.index(name)]
+            for at in (left, left + len(row.fields) - len(row.names))
+            if 0 <= at < len(row.fields)
+        ]
+        texts = trimmed(strings([rows[number].fields[at] or "" for number, at in slots]))
+        for (number, at), plain in zip(slots, notation.plain(texts).to_pylist(), strict=True):
+            fields[number][at] = plain or fields[number][at]
+    return [row._replace(fields=own) for row, own in zip(rows, fields, strict=True)]
 
 
 def sifted(change: Callable[[Batch], T], context: Context) -> Callable[[Batch], T]:
@@ -98,10 +159,10 @@ def sifted(change: Callable[[Batch], T], context: Context) -> Callable[[Batch], 
 
 
 def _sifted(change: Callable[[Batch], T], context: Context, batch: Batch) -> T:
-    def rejected(index: int, error: DataError) -> None:
-        reject(error, batch.origin, context)
+    def rejected(errors: Mapping[int, DataError]) -> None:
+        reject(errors.values(), batch.origin, context)
 
-    return sift(lambda kept: change(batch.filter(kept)), batch.origin, len(batch), rejected)
+    return sift_rows(lambda kept: change(batch.filter(kept)), batch.origin, len(batch), rejected)
 
 
 def sifted_values(
@@ -110,14 +171,20 @@ def sifted_values(
     """`make`, on the rows that a function did not fail on and whose values it does not refuse."""
     if context.rejects is None:
         return make(batch, values)
+    if Raised in set(map(type, values)):
+        failed = np.array([type(value) is Raised for value in values], bool)
+        indexes, origin = np.flatnonzero(failed).tolist(), batch.origin
+        reject((DataError(values[n].reason, origin.place(n)) for n in indexes), origin, context)
+        batch, values = batch.filter(from_numpy(~failed)), list(compress(values, ~failed))
 
     def attempt(kept: pa.Array) -> T:
-        some, left = batch.filter(kept), list(compress(values, kept.to_pylist()))
-        failed = from_numpy(np.array([type(value) is Raised for value in left], bool))
-        refuse_rows(failed, lambda n: DataError(left[n].reason, some.origin.place(n)))
-        return make(some, left)
+        some = batch.filter(kept)
+        return make(some, values if some is batch else list(compress(values, kept.to_pylist())))
 
-    return sift(attempt, batch.origin, len(batch), lambda _, e: reject(e, batch.origin, context))
+    def rejected(errors: Mapping[int, DataError]) -> None:
+        reject(errors.values(), batch.origin, context)
+
+    return sift_rows(attempt, batch.origin, len(batch), rejected)
 
 
 def sift(
@@ -125,28 +192,37 @@ def sift(
     origin: Origin,
     count: int,
     rejected: Callable[[int, DataError], object],
+) -> T:
+    return sift_rows(
+        attempt, origin, count, lambda errors: [*map(rejected, errors, errors.values())]
+    )
+
+
+def sift_rows(
+    attempt: Callable[[pa.Array], T],
+    origin: Origin,
+    count: int,
+    rejected: Callable[[Mapping[int, DataError]], object],
     trial: Callable[[pa.Array], object] | None = None,
 ) -> T:
     """The result of `attempt` on the mask of the rows that it does not refuse.
 
-    Its errors must name their rows by `origin`. `trial` is an attempt that leaves no trace.
+    Its errors must name their rows by `origin`, and `rejected` gets them by index. `trial` is an
+    attempt that leaves no trace.
     """
     kept = np.ones(count, bool)
-    indexes: dict[str, int] = {}
+    dropped: dict[int, DataError] = {}
 
     def drop(error: DataError, among: Any) -> int:
-        if not indexes:
-            positions = origin.positions(np.arange(count)).tolist()
-            indexes.update((f"{origin.label} {at}", index) for index, at in enumerate(positions))
-        dropped = 0
-        for one in each_of(error):
-            row = indexes.get(one.place or "")
-            if row is not None and among[row] and kept[row]:
-                kept[row], dropped = False, dropped + 1
-                rejected(row, one)
-        if not dropped:
+        errors, before = list(each_of(error)), len(dropped)
+        indexes = origin.indexes([one.place for one in errors], count).tolist()
+        for index, one in zip(indexes, errors, strict=True):
+            if index >= 0 and among[index] and kept[index]:
+                # A copy, since a traceback would keep the batch alive.
+                kept[index], dropped[index] = False, DataError(*one.args) if one is error else one
+        if len(dropped) == before:
             raise error
-        return dropped
+        return len(dropped) - before
 
     def clean(start: int, end: int) -> None:
         part = np.zeros(count, bool)
@@ -162,9 +238,13 @@ def sift(
     singles = 0
     while True:
         try:
-            return attempt(from_numpy(kept))
+            result = attempt(from_numpy(kept))
         except DataError as error:
-            singles += drop(error, kept.copy()) == 1
+            singles += drop(error, kept) == 1 and not isinstance(error, BadRows)
+        else:
+            if dropped:
+                rejected(dropped)
+            return result
         # Where refusals come one at a time, trying all the rows for each would take quadratic time.
         for start in range(0, count, _FEW_ROWS) if singles == 3 else ():
             clean(start, start + _FEW_ROWS)

@@ -15,7 +15,8 @@ from headrace.connectors.databases.dialect import Bulk, Column, Database
 from headrace.connectors.matching import refuse_codes, refuse_nulls
 from headrace.flow.errors import DataError
 from headrace.table import arrays, types
-from headrace.table.batch import BadRows, Batch, Origin, checked
+from headrace.table.batch import BadRows, Batch, checked
+from headrace.table.refusing import refuse
 from headrace.table.types import Type
 
 ROW_NUMBER = "_headrace_row"
@@ -47,8 +48,9 @@ class Shape:
 class Fitted:
     shape: Shape
     message: Any
-    rows: int
-    origin: Origin
+    batch: Batch
+    first: int
+    """The number of the rows that were numbered before it."""
 
 
 class Fitter:
@@ -57,7 +59,6 @@ class Fitter:
         self.shape = self._shaped(feeds)
 
     def fit(self, batch: Batch, first: int) -> Fitted:
-        """`first` is the number of the rows that were sent before."""
         encoded: list[Any] = []
         while len(encoded) < len(self.shape.feeds):
             try:
@@ -68,10 +69,21 @@ class Fitter:
                     raise
                 # From the first column again, since the new shape may take another bulk path.
                 self.shape, encoded = wider, []
+        return self._packed(self.shape, encoded, batch, first)
+
+    def only(self, fitted: Fitted, kept: pa.Array) -> Fitted:
+        """Some of its rows, in the shape that they had. Any thread may ask for that."""
+        shape, batch = fitted.shape, fitted.batch.filter(kept)
+        if batch is fitted.batch:
+            return fitted
+        encoded = [_encode(batch, shape, index) for index in range(len(shape.feeds))]
+        return self._packed(shape, encoded, batch, fitted.first)
+
+    def _packed(self, shape: Shape, encoded: list[Any], batch: Batch, first: int) -> Fitted:
         if self._numbered:
             numbers = arrays.from_numpy(np.arange(len(batch)) + (first + 1))
-            encoded.append(self.shape.bulk.encoders[-1](numbers))
-        return Fitted(self.shape, self.shape.bulk.pack(encoded), len(batch), batch.origin)
+            encoded.append(shape.bulk.encoders[-1](numbers))
+        return Fitted(shape, shape.bulk.pack(encoded), batch, first)
 
     def _shaped(self, feeds: Sequence[Feed]) -> Shape:
         columns = [feed.column for feed in feeds]
@@ -121,5 +133,4 @@ def _encode(batch: Batch, shape: Shape, index: int) -> Any:
 
 
 def _refuse_text(text: pa.Array) -> None:
-    if text.null_count < len(text):
-        raise ValueError("is text")
+    refuse(text.is_valid(), "is text")

@@ -1,19 +1,23 @@
 """Sends a scan's rows into one table, by the cheapest road, and remembers where each came from."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
+
+import pyarrow as pa
 
 from headrace.connectors.databases.dialect import Column, Database, RefusedError, TableName
 from headrace.connectors.databases.fitting import Feed, Fitted, Fitter
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError
-from headrace.table.batch import Batch, Origin
+from headrace.table.batch import BadRows, Batch, Origin
 from headrace.table.plan import RawRows, Scan
-from headrace.table.rejects import reject, sift
+from headrace.table.rejects import reject, sift_rows, sifted
+from headrace.table.render import render
 from headrace.table.spool import Spool
 from headrace.table.threads import prefetched
 
@@ -33,13 +37,16 @@ class Sender:
         self._database, self._scan, self._table, self._name = database, scan, table, name
         self._reshape, self._context = reshape, context
         self._fitter = Fitter(database, feeds, numbered=table == database.staging)
+        self._sources: dict[str | None, str] = {feed.column.name: feed.source for feed in feeds}
         self.feeds = feeds
         self.sent = self.taken = 0
+        self.numbered = 0
+        """The highest number of a row. Those that were refused on the way leave gaps."""
         self._done: list[Any] = []
         self._firsts: list[int] = []
-        # With rejects, an origin holds its source's rows, which must not stay in memory.
-        self._origins: list[Origin] | Spool = [] if context.rejects is None else Spool()
-        self._origin_at = lru_cache(1)(self._origins.__getitem__)
+        # Then an origin holds its source's rows, which must not stay in memory.
+        self._rejects_later = context.rejects is not None and table == database.staging
+        self._origins: list[Origin] | Spool = Spool() if self._rejects_later else []
 
     @property
     def columns(self) -> list[Column]:
@@ -49,9 +56,11 @@ class Sender:
         fresh = [partition for partition in partitions if partition not in self._done]
         self._done += fresh
         relays = (self._database.can_relay(feed.column, feed.type) for feed in self.feeds)
-        if self._context.rejects is not None:
-            self._sift(fresh)
-        elif self._scan.relay and self.feeds and all(relays):
+        if self._context.rejects is not None and self._database.has_savepoints:
+            with closing(self._fitted(fresh)) as items:
+                for item in items:
+                    self._sift(item)
+        elif self._context.rejects is None and self._scan.relay and self.feeds and all(relays):
             for partition in fresh:
                 self._relay(partition)
         else:
@@ -63,92 +72,99 @@ class Sender:
         try:
             yield
         except RefusedError as error:
-            raise self._located(error, start)[0] from None
+            if error.row is None or not self._firsts:
+                raise self._explained(error, None) from None
+            index = bisect_right(self._firsts, start + error.row) - 1
+            place = self._origins[index].place(start + error.row - self._firsts[index])
+            raise self._explained(error, place) from None
 
     def reject(self, errors: Sequence[RefusedError]) -> None:
-        """Keep rows that the database refused after they were sent."""
-        for error in errors:
-            reject(*self._located(error, 0), self._context)
-
-    @property
-    def numbered(self) -> int:
-        return self.sent
-
-    def _located(self, error: RefusedError, start: int) -> tuple[DataError, Any]:
-        if error.row is None or not self._firsts:
-            return self._explained(error, None), None
-        index = bisect_right(self._firsts, start + error.row) - 1
-        origin = self._origin_at(index)
-        return self._explained(error, origin.place(start + error.row - self._firsts[index])), origin
+        """Keep rows that the database refused after they were sent. They come in order."""
+        for after, own in groupby(errors, lambda error: bisect_right(self._firsts, error.row or 0)):
+            origin, first = self._origins[after - 1], self._firsts[after - 1]
+            placed = (self._explained(one, origin.place((one.row or 0) - first)) for one in own)
+            reject(placed, origin, self._context)
 
     def _explained(self, error: RefusedError, place: str | None) -> DataError:
-        sources = {feed.column.name: feed.source for feed in self.feeds}
-        column = sources.get(error.column or "", error.column)
+        column = self._sources.get(error.column, error.column)
         return DataError(f"{self._name} refuses a row: {error}", place, column)
 
-    def _sift(self, partitions: Sequence[Any]) -> None:
-        """A batch at a time, so that one can be sent again without the rows that were refused."""
+    def _fitted(self, partitions: Sequence[Any]) -> Generator[Fitted, None, None]:
+        def fitted(first: int) -> Generator[Fitted, None, None]:
+            with closing(self._scan.batches(partitions)) as batches:
+                for batch in filter(len, batches):
+                    item = sifted(partial(self._fitter.fit, first=first), self._context)(batch)
+                    first += len(item.batch)
+                    if len(item.batch):
+                        yield item
 
-        def attempt(batch: Batch, is_trial: bool, kept: Any) -> tuple[Fitted, int]:
-            fitted = self._fitter.fit(batch.filter(kept), self.sent)
-            self.feeds = fitted.shape.feeds
-            self._reshape()
-            try:
-                with self._database.undoable(undo=is_trial):
-                    return fitted, fitted.shape.bulk.send(
-                        self._table, [fitted.message][: fitted.rows]
-                    )
-            except RefusedError as error:
-                place = None if error.row is None else fitted.origin.place(error.row)
-                raise self._explained(error, place) from None
-
-        def rejected(origin: Origin, index: int, error: DataError) -> None:
-            reject(error, origin, self._context)
-
-        with closing(prefetched(self._scan.batches(partitions), self._scan.interrupt)) as batches:
-            for batch in filter(len, batches):
-                for_good, trial = (partial(attempt, batch, flag) for flag in (False, True))
-                fitted, taken = sift(
-                    for_good, batch.origin, len(batch), partial(rejected, batch.origin), trial
-                )
-                if fitted.rows:
-                    self._note(fitted.origin)
-                self.sent, self.taken = self.sent + fitted.rows, self.taken + taken
+        return prefetched(fitted(self.numbered), self._scan.interrupt)
 
     def _convert(self, partitions: Sequence[Any]) -> None:
-        def fitted() -> Generator[Fitted, None, None]:
-            with closing(self._scan.batches(partitions)) as batches:
-                first = self.sent
-                for batch in filter(len, batches):
-                    yield self._fitter.fit(batch, first)
-                    first += len(batch)
-
         def messages(stretch: Iterator[Fitted]) -> Iterator[Any]:
             for item in stretch:
-                self._note(item.origin)
-                self.sent += item.rows
+                self._note(item.batch.origin, item.first, len(item.batch))
                 yield item.message
 
-        with closing(prefetched(fitted(), self._scan.interrupt)) as items:
+        with closing(self._fitted(partitions)) as items:
             for shape, stretch in groupby(items, lambda item: item.shape):
                 self.feeds = shape.feeds
                 self._reshape()
-                with self.rows_named(self.sent):
+                with self.rows_named(self.numbered):
                     self.taken += shape.bulk.send(self._table, messages(stretch))
+
+    def _sift(self, item: Fitted) -> None:
+        """One batch, which can be sent again without the rows that were refused."""
+
+        def attempt(is_trial: bool, kept: pa.Array) -> tuple[Batch, int]:
+            fitted = self._fitter.only(item, kept)
+            try:
+                with self._database.undoable(undo=is_trial):
+                    messages = [fitted.message] if len(fitted.batch) else []
+                    return fitted.batch, fitted.shape.bulk.send(self._table, messages)
+            except RefusedError as error:
+                raise self._with_its_like(error, fitted) from None
+
+        def rejected(errors: Mapping[int, DataError]) -> None:
+            reject(errors.values(), item.batch.origin, self._context)
+
+        self.feeds = item.shape.feeds
+        self._reshape()
+        for_good, trial = partial(attempt, False), partial(attempt, True)
+        batch, taken = sift_rows(for_good, item.batch.origin, len(item.batch), rejected, trial)
+        self._note(batch.origin, item.first, len(batch))
+        self.taken += taken
+
+    def _with_its_like(self, error: RefusedError, fitted: Fitted) -> DataError:
+        """The refusal, or those of all the values that its column's type refuses."""
+        batch, shape = fitted.batch, fitted.shape
+        for feed, carrier in zip(shape.feeds, shape.carriers, strict=False):
+            if feed.column.name == error.column:
+                texts = render(batch.converted(feed.source, feed.type, carrier))
+                distinct = texts.unique().drop_null().to_pylist()
+                if reasons := self._database.refused_values(feed.column, distinct):
+                    refusals = [
+                        self._explained(RefusedError(why, n, error.column), batch.origin.place(n))
+                        for n, why in enumerate(map(reasons.get, texts.to_pylist()))
+                        if why
+                    ]
+                    return BadRows.among(refusals.copy)
+        return self._explained(error, None if error.row is None else batch.origin.place(error.row))
 
     def _relay(self, partition: Any) -> None:
         def counted(pieces: Iterator[RawRows]) -> Generator[RawRows, None, None]:
             for number, piece in enumerate(pieces):
-                if not number:
-                    self._note(piece.origin)
-                self.sent += piece.rows
+                self._note(None if number else piece.origin, self.numbered, piece.rows)
                 yield piece
 
         assert self._scan.relay
         pieces = self._scan.relay(partition, [feed.source for feed in self.feeds])
-        with closing(pieces), self.rows_named(self.sent):
+        with closing(pieces), self.rows_named(self.numbered):
             self.taken += self._database.relay(self._table, self.columns, counted(pieces))
 
-    def _note(self, origin: Origin) -> None:
-        self._firsts.append(self.sent)
-        self._origins.append(origin)
+    def _note(self, origin: Origin | None, first: int, rows: int) -> None:
+        """With no origin, the rows go on from those before."""
+        self.sent, self.numbered = self.sent + rows, first + rows
+        if origin is not None:
+            self._firsts.append(first)
+            self._origins.append(origin if self._rejects_later else replace(origin, original=None))

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from headrace.flow.errors import DataError, UsageError, excerpt, explain
 from headrace.flow.names import find, loosely, require
-from headrace.table.batch import Batch, Origin
+from headrace.table.batch import BadRows, Batch, Origin
 from headrace.table.rows.cells import Cell
 from headrace.table.rows.hints import column_of, refuse_recursion, unwrapped
 from headrace.table.rows.records import ABSENT, Record, is_pydantic, is_record
-from headrace.table.rows.values import Piece, Seen
+from headrace.table.rows.values import Piece, Seen, failures_from
 
 Pieces = dict[str, Piece]
 
@@ -70,12 +70,13 @@ class Member:
             return values, False
         if not self.required:
             return [ABSENT if value is None else value for value in values], True
-        raise self.empty(batch, next(n for n, value in enumerate(values) if value is None))
+        raise self.empty(batch, [n for n, value in enumerate(values) if value is None])
 
-    def empty(self, batch: Batch, index: int) -> DataError:
+    def empty(self, batch: Batch, indexes: Sequence[int]) -> DataError:
         reason = f"it is empty, and {self.label} needs a value. Add `| None` to allow that"
         column = next(iter(self.layout.found(batch.data.schema.names)), None)
-        return DataError(reason, batch.origin.place(index), column)
+        places = map(batch.origin.place, indexes)
+        return BadRows.among([DataError(reason, place, column) for place in places].copy)
 
 
 def _where_present(layout: Layout, batch: Batch, columns: list[str]) -> tuple[list[Any], int]:
@@ -143,25 +144,37 @@ class _Nested(Layout):
         read = {name: one.read(batch, seen) for name, one in self._read.items()}
         columns = {name: values for name, (values, _) in read.items()}
         rows: list[Any] = []
-        try:
-            rows.extend(
-                self._record.made(columns, len(batch), any(gaps for _, gaps in read.values()))
-            )
-        except Exception as error:
+        has_gaps = any(gaps for _, gaps in read.values())
+
+        def made(index: int) -> list[Any]:
+            own = {name: values[index : index + 1] for name, values in columns.items()}
+            return list(self._record.made(own, 1, has_gaps))
+
+        def refusal(index: int, error: Exception) -> DataError:
             reason = f"it is no valid {self._record.name}: {_complaint(error)}"
-            raise DataError(reason, batch.origin.place(len(rows))) from error
+            return DataError(reason, batch.origin.place(index))
+
+        try:
+            rows.extend(self._record.made(columns, len(batch), has_gaps))
+        except Exception as error:
+            rest = range(len(rows) + 1, len(batch))
+            raise failures_from(refusal(len(rows), error), rest, made, refusal) from error
         return rows, 0
 
     def write(self, values: Sequence[Any], origin: Origin, seen: Seen) -> Pieces:
-        try:
-            columns = self._record.columns(values)
-        except ValueError:
+        def refusals() -> Iterator[DataError]:
             for index, value in enumerate(values):
                 try:
                     self._record.columns([value])
                 except ValueError as error:
-                    raise DataError(str(error), origin.place(index)) from None
-            raise
+                    yield DataError(str(error), origin.place(index))
+
+        try:
+            columns = self._record.columns(values)
+        except ValueError:
+            if next(refusals(), None) is None:
+                raise
+            raise BadRows.among(refusals) from None
         pieces: Pieces = {}
         for field, column in zip(self._record.fields, columns, strict=True):
             if field.name in self._members:
@@ -198,7 +211,7 @@ class _Spread(Layout):
                 row.pop()
             for one, value in zip(self._elements, row, strict=False):
                 if value is ABSENT and not one.nullable:
-                    raise one.empty(batch, index)
+                    raise one.empty(batch, [index])
             lists.append(self._container(None if value is ABSENT else value for value in row))
         return lists, 0
 

@@ -116,16 +116,20 @@ class Mapped(Table):
                 with _Pass(self, scan, partition, elements).open() as run:
                     for given, first in run.batch_by_batch():
                         results = chain([first], islice(run.results, given.elements - 1))
-                        for index, result in enumerate(results):
-                            if type(result) is Raised:
-                                origin = given.batch.origin
-                                reject(
-                                    DataError(result.reason, origin.place(index)), origin, context
-                                )
-                            elif result is None and self.step.kind == "collect_each":
-                                elements.context.count("dropped")
-                            else:
-                                yield result
+                        yield from self._passing(results, given.batch.origin, elements.context)
+
+    def _passing(self, results: Iterator[Any], origin: Origin, context: Context) -> Stream:
+        failed = []
+        try:
+            for index, result in enumerate(results):
+                if type(result) is Raised:
+                    failed.append(DataError(result.reason, origin.place(index)))
+                elif result is None and self.step.kind == "collect_each":
+                    context.count("dropped")
+                else:
+                    yield result
+        finally:
+            reject(failed, origin, context)
 
     def _read(self, scan: Scan, elements: Elements, partition: Any) -> Generator[Any, None, None]:
         with _Pass(self, scan, partition, elements).open() as run:

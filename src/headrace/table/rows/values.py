@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from headrace.flow.errors import DataError, excerpt, explain
 from headrace.table import types
-from headrace.table.batch import Origin, checked
+from headrace.table.batch import BadRows, Origin, checked
 from headrace.table.convert import convert
 from headrace.table.evidence import Evidence
 from headrace.table.inference import Cells
@@ -113,13 +113,40 @@ def each_value(
 ) -> list[Any]:
     """Apply a change to the values that are not None, and name the row if it refuses."""
     changed: list[Any] = []
+
+    def refusal(index: int, error: Exception) -> DataError:
+        reason = f"{excerpt(values[index])} is refused: {explain(error)}"
+        return DataError(reason, origin.place(index), column)
+
     try:
         for value in values:
             changed.append(None if value is None else change(value))
     except Exception as error:
-        reason = f"{excerpt(value)} is refused: {explain(error)}"
-        raise DataError(reason, origin.place(len(changed)), column) from error
+        first = refusal(len(changed), error)
+        rest = (
+            index for index in range(len(changed) + 1, len(values)) if values[index] is not None
+        )
+        raise failures_from(first, rest, lambda index: change(values[index]), refusal) from error
     return changed
+
+
+def failures_from(
+    first: DataError,
+    rest: Iterable[int],
+    attempt: Callable[[int], object],
+    refusal: Callable[[int, Exception], DataError],
+) -> BadRows:
+    """The first bad row. The rest are tried only in a run that asks for all the bad ones."""
+
+    def each() -> Iterator[DataError]:
+        yield first
+        for index in rest:
+            try:
+                attempt(index)
+            except Exception as error:
+                yield refusal(index, error)
+
+    return BadRows.among(each)
 
 
 @dataclass(frozen=True)

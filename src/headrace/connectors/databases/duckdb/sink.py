@@ -43,8 +43,8 @@ from headrace.connectors.databases.duckdb.constraints import constraints_of
 from headrace.connectors.databases.queries import parameters_in, statements
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted
-from headrace.table import arrays
 from headrace.table.duck import complaint, sandbox
+from headrace.table.refusing import refuse
 from headrace.table.types import Meaning, Type
 
 _DECLARED = {
@@ -225,19 +225,14 @@ def _encoder(column: Column, carrier: Type) -> Callable[[pa.Array], pa.Array]:
             text = pc.replace_substring(text, "+", "")
         if carrier.meaning in (Meaning.DATE, Meaning.TIMESTAMP, Meaning.TIMESTAMPTZ):
             text = pc.replace_substring_regex(text, r"^(\d+-\d\d-\d\d)(.*) BC$", r"\1 (BC)\2")
-        if carrier.meaning is Meaning.INTERVAL and arrays.some(
-            pc.match_substring_regex(text, r"\.\d{7}")
-        ):
-            raise ValueError("would be rounded")
-        if carrier.meaning not in (Meaning.UUID, Meaning.JSON):
+        if carrier.meaning is Meaning.INTERVAL:
+            refuse(pc.match_substring_regex(text, r"\.\d{7}"), "would be rounded")
+        if carrier.meaning not in (Meaning.UUID, Meaning.JSON) and len(text):
             with sandbox() as connection:
                 connection.register("sample", pa.Table.from_arrays([text], ["value"]))
-                try:
-                    connection.sql(
-                        f"SELECT count(CAST(value AS {column.declared})) FROM sample"
-                    ).fetchall()
-                except duckdb.Error:
-                    raise ValueError("is not a value of that type") from None
+                fails = f"value IS NOT NULL AND TRY(CAST(value AS {column.declared})) IS NULL"
+                found = connection.sql(f"SELECT {fails} FROM sample").to_arrow_table()
+            refuse(found.column(0).combine_chunks(), "is not a value of that type")
         return text
 
     return encode

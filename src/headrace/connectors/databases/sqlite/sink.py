@@ -37,7 +37,8 @@ from headrace.connectors.databases.sqlite.types import (
 )
 from headrace.flow.names import find
 from headrace.table import arrays, types
-from headrace.table.parse import survive
+from headrace.table.parse import lost, survive
+from headrace.table.refusing import Refused, refuse
 from headrace.table.render import render
 from headrace.table.types import Type
 
@@ -228,9 +229,9 @@ def _values(affinity: str, type: Type, array: pa.Array) -> list[Any]:
     else:
         text = render(array)
         if affinity not in ("TEXT", "BLOB") and not pa.types.is_temporal(array.type):
-            odd = text.filter(arrays.matches(text, _LOOKS_NUMERIC))
-            if not arrays.every(arrays.matches(odd, r"0|-?[1-9]\d{0,17}")):
-                raise ValueError("would be turned into a number")
+            numeric = arrays.matches(text, _LOOKS_NUMERIC)
+            changes = pc.and_not(numeric, arrays.matches(text, r"0|-?[1-9]\d{0,17}"))
+            refuse(changes, "would be turned into a number")
         values = text.to_pylist()
     return values
 
@@ -247,7 +248,8 @@ def _numbers(array: pa.Array) -> list[Any]:
     # A whole double is stored as an integer, and above 2^53 not the one that was meant.
     large = pc.and_(pc.greater(pc.abs(doubles), arrays.scalar(2**53)), pc.is_finite(doubles))
     if arrays.some(large) or not survive(others, doubles, shortest=True):
-        raise ValueError("has more digits than SQLite keeps in a number")
+        changes = pc.or_kleene(large, lost(others, doubles, shortest=True))
+        raise Refused(changes, "has more digits than SQLite keeps in a number")
     integers = pc.replace_substring_regex(text.filter(whole), r"\.0+$", "").cast(pa.int64())
     values = _numbers(doubles)
     for index, integer in zip(
