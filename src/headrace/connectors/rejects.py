@@ -14,20 +14,16 @@ from itertools import groupby, takewhile, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
 from headrace.connectors import rejects_format
 from headrace.connectors.location import Location
-from headrace.connectors.rejects_format import FACTS, FORMATS, REASON, TEXT, Kept, Values
+from headrace.connectors.rejects_format import FACTS, FORMATS, REASON, Kept, Values
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError, UsageError, excerpt
 from headrace.flow.scope import Scope
-from headrace.table.arrays import from_numpy
 from headrace.table.batch import Batch
 from headrace.table.inference import DependsOnTypes
 from headrace.table.plan import Scan, Table
-from headrace.table.rejects import BadRow, keep, remembered
+from headrace.table.rejects import BadRow, remembered
 from headrace.table.spool import Spool
 
 _PLACE = re.compile(r"(?:(.*?), )??\w+ (\d+)(?:, element \d+)*", re.DOTALL)
@@ -320,7 +316,9 @@ class Source(Table):
         with self.table.open(context, final=final or rejects is not None) as scan:
             is_reloaded = REASON in scan.schema.names
             if is_reloaded:
-                scan = _corrected(scan, context)
+                from headrace.connectors.reloading import corrected
+
+                scan = corrected(scan, context)
             if not isinstance(rejects, RejectsFile):
                 yield scan
                 return
@@ -334,23 +332,3 @@ class Source(Table):
                 return remembered(batch)
 
             yield scan.through(counted, scan.schema)
-
-
-def _corrected(scan: Scan, context: Context) -> Scan:
-    """The rows of a rejects file. One that still has its text has not been corrected."""
-    schema = pa.schema([field for field in scan.schema if field.name not in FACTS])
-    reason = "is not corrected yet. Move its values into their columns, and empty this one"
-
-    def corrected(batch: Batch) -> Batch:
-        if TEXT in scan.schema.names and batch.data[TEXT].null_count < len(batch):
-            texts = batch.text(TEXT).to_pylist()
-            rows = [
-                BadRow(DataError(reason, batch.origin.place(index), TEXT), text=text)
-                for index, text in enumerate(texts)
-                if text
-            ]
-            keep(rows, context)
-            batch = batch.filter(from_numpy(np.array([not text for text in texts])))
-        return batch.project(schema, {name: name for name in schema.names})
-
-    return scan.through(corrected, schema)
