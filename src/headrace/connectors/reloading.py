@@ -24,15 +24,22 @@ Options = TypeVar("Options")
 
 _STARTS = (f"{FACTS[0]},".encode(), f'{{"{FACTS[0]}"'.encode())
 _LAYOUT = {
-    "encoding": "utf-8", "delimiter": ",", "quote": '"', "escape": None, "decimal": None,
-    "header": True, "header_rows": 1, "skip": 0, "skip_footer": 0,
+    "encoding": "utf-8",
+    "delimiter": ",",
+    "quote": '"',
+    "escape": None,
+    "decimal": None,
+    "header": True,
+    "header_rows": 1,
+    "skip": 0,
+    "skip_footer": 0,
 }
 
 
 def options_for(data: Bytes, options: Options) -> Options:
     """A rejects file has a layout and a notation of its own, whatever those of its source were."""
     start = bytearray(max(map(len, _STARTS)))
-    data.read_into(start, 0)
+    data.content.read_into(start, 0)
     if not start.startswith(_STARTS):
         return options
     given: Any = options
