@@ -10,6 +10,7 @@ from headrace.connectors.location import Location
 from headrace.connectors.receipts import keep_in_run, kept_by_run
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.rejects import attempt_at_rows
 from headrace.table.plan import Table, guessing_first
 from headrace.table.spool import Spooled
 
@@ -53,16 +54,17 @@ def run_load(
                 return committed
             if options.mode is None and load.holds_rows():
                 raise already_filled(load.name)
-            token = current_load.set((load, options))
-            try:
-                _stage(table, load, context, final or load.irreversible)
-            finally:
-                current_load.reset(token)
-            context.settle_rejects(replaces=options.mode is Mode.REPLACE)
-            _refuse_emptying(load, options)
-            before_publishing(load)
-            context.checkpoint()
-            return load.publish()
+            with attempt_at_rows(context, commits=True):
+                token = current_load.set((load, options))
+                try:
+                    _stage(table, load, context, final or load.irreversible)
+                finally:
+                    current_load.reset(token)
+                context.settle_rejects(replaces=options.mode is Mode.REPLACE)
+                _refuse_emptying(load, options)
+                before_publishing(load)
+                context.checkpoint()
+                return load.publish()
 
     return guessing_first(attempt)
 
