@@ -15,6 +15,8 @@ from hypothesis import HealthCheck, settings
 from tests.support import servers
 from tests.support.targets import Database, File
 
+pytest_plugins = ["tests.support.own_connectors"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -68,6 +68,11 @@ class Bound:
             raise UsageError(f"{self.kind.__name__} needs a method `tables` for this")
         return list(synchronous(self.call("tables", context), context))
 
+    def key(self, context: Context) -> tuple[str, ...]:
+        given = self.call("primary_key", context)
+        key: tuple[str, ...] = as_declared("primary_key", given, tuple[str, ...])
+        return key
+
     def call(self, method: str, context: Context, *arguments: object) -> Any:
         result = getattr(self.instance(context), method)(*arguments)
         return settled(result, context) if isawaitable(result) else result
@@ -165,10 +170,12 @@ def adapted(scheme: str, kind: type[Source] | type[Sink]) -> Custom:
 class _Planned(Table):
     source: Bound
 
-    def open(self, context: Context, *, final: bool) -> AbstractContextManager[Scan]:
+    @contextmanager
+    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
         # Only a retry asks the source again. A wrong guess at its types does not.
         rows = context.once((id(self), context.attempt), lambda: (self, self.source.rows(context)))
-        return rows[1].open(context, final=final)
+        with rows[1].open(context, final=final) as scan:
+            yield replace(scan, key=self.source.key(context))
 
 
 def _stoppable(rows: Iterator[Any], context: Context) -> Iterator[Any]:

@@ -40,7 +40,10 @@ class SinkLoad(Load):
         return self._mode is Mode.REPLACE if told is None else told
 
     def prepare(self, scan: Scan) -> None:
-        self._scan, self._key = scan, key_columns(self._options.key, scan.schema.names)
+        key = self._options.key or (scan.key if self._mode is Mode.MERGE else ())
+        if self._mode is Mode.MERGE and not key:
+            raise UsageError(f"merging into {self.name} needs a key")
+        self._scan, self._key = scan, key_columns(key, scan.schema.names)
 
     def stage(self, partitions: Sequence[Any]) -> None:
         fresh = [partition for partition in partitions if partition not in self._staged]

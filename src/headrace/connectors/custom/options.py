@@ -6,13 +6,14 @@ from copy import copy
 from dataclasses import dataclass, field, fields, make_dataclass
 from typing import Any, ClassVar, TypeVar, get_origin, get_type_hints
 
-from headrace.connectors.contract import Mode, ReadOptions, WriteOptions
+from headrace.connectors.contract import ReadOptions, WriteOptions
 from headrace.flow.errors import UsageError
+from headrace.flow.secrets import SECRET_NAME
 
 Options = TypeVar("Options", bound=ReadOptions | WriteOptions)
 
 _REQUIRED: Any = object()
-_SECRET = re.compile("password|passwd|secret|token|credential|_key$|apikey", re.IGNORECASE)
+_SECRET = re.compile(f"{SECRET_NAME}|credential", re.IGNORECASE)
 _TAKEN = {"url", "address", "context", "format", "schema", "source", "to", "needs", "secrets"}
 _TAKEN |= {option.name for option in fields(WriteOptions)}
 
@@ -33,8 +34,6 @@ class SourceOptions(_WithSecrets, ReadOptions):
 class SinkOptions(_WithSecrets, WriteOptions):
     def __post_init__(self) -> None:
         _require_all(self)
-        if self.mode is Mode.MERGE and not self.key:
-            raise UsageError("merging into this target needs a key")
         if not self.schema_changes:
             raise UsageError("this target sees to its own columns, so it has no schema_changes")
 

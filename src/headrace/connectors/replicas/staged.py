@@ -17,7 +17,6 @@ from headrace.connectors.databases.duckdb.reader import DuckDbReader
 from headrace.connectors.databases.reader import Reader
 from headrace.connectors.loading import load_table
 from headrace.connectors.location import Location
-from headrace.connectors.options import as_declared
 from headrace.connectors.replicas.replica import BLANK, private
 from headrace.flow.context import Context
 from headrace.table import types
@@ -63,13 +62,13 @@ class StagedReader(DuckDbReader):
 
     def _stage(self, table: TableName) -> None:
         source = self._source.at(table.name)
-        key = source.call("primary_key", self._context) if self._has_keys else ()
+        key = source.key(self._context) if self._has_keys else ()
         rows = source.rows(self._context)
         with rows.open(self._context, final=False) as scan:
             has_columns = bool(scan.schema.names)
         if not has_columns:
             self._load(table, _blank())
-        elif repeats := self._load(table, rows, as_declared("primary_key", key, tuple[str, ...])):
+        elif repeats := self._load(table, rows, key):
             self._context.notice(f"{source}: {repeats:,} rows gave way to a later one of their key")
 
     def _load(self, table: TableName, rows: Table, key: tuple[str, ...] = ()) -> int:
