@@ -37,7 +37,10 @@ class Place:
         except ModuleNotFoundError as error:
             if error.name != "redis":
                 raise
-            raise HeadraceError("Redis needs the redis extra") from None
+            raise HeadraceError(
+                "Redis needs the redis extra. Install it from Headrace's folder with: "
+                'pip install ".[redis]"'
+            ) from None
 
     def announced(self, context: Context) -> str:
         """Its name for messages and records."""

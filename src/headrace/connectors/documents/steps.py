@@ -48,6 +48,10 @@ def store(
     The key is what the function `id` gives, else the field `key`, else the field called id, else
     a hash of the content. `on_repeat` is overwrite, skip or fail. It `returns` the items, their
     keys, or the count of those that it wrote.
+
+    >>> import headrace as hr
+    >>> hr.store("memory://fruit", key="name", returns="keys").run([{"name": "fig", "price": 3}])
+    ['fig']
     """
     return _Store(
         Place(to, options),
@@ -62,7 +66,13 @@ def store(
 def stored(
     place: str | PathLike[str] | Location, keys: Iterable[Any], **options: Any
 ) -> dict[Any, Any]:
-    """The documents that `store` has saved under these keys. Fractions come back as decimals."""
+    """The documents that `store` has saved under these keys. Fractions come back as decimals.
+
+    >>> import headrace as hr
+    >>> _ = hr.store("memory://prices").run([{"id": 1, "price": 0.5}])
+    >>> hr.stored("memory://prices", [1, 2])
+    {1: {'id': 1, 'price': Decimal('0.5')}}
+    """
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         raise UsageError(f"stored takes a list of keys, not {excerpt(keys)}")
     texts, found = {key: key_text(key) for key in keys}, dict[str, bytes]()
@@ -120,13 +130,11 @@ class _Store(Step[Any, Any]):
         return saver.written if self.returns is Returns.COUNT else result
 
     def _table(self, data: object, keying: Keying, saver: Saver, context: Context) -> object:
-        from headrace.connectors.documents.tables import spooled
+        from headrace.connectors.documents.tables import saved
         from headrace.table.memory import in_memory
 
-        entries, result = spooled(in_memory(data), keying, self.returns is Returns.KEYS, context)
-        context.settle_rejects()
-        self._save(entries, saver, context)
-        return result
+        save = partial(self._save, saver=saver, context=context)
+        return saved(in_memory(data), keying, save, self.returns is Returns.KEYS, context)
 
     def _collection(
         self, items: Iterable[Any], keying: Keying, saver: Saver, context: Context

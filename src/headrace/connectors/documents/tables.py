@@ -1,6 +1,6 @@
 """A table's rows as documents, made on whole columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from itertools import repeat
 from typing import Any
@@ -12,6 +12,7 @@ from headrace.connectors.documents.keys import Keying, key_text
 from headrace.connectors.documents.saving import Entry
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, explain
+from headrace.flow.rejects import attempt_at_rows
 from headrace.table import arrays, types
 from headrace.table.batch import BadRows, Batch
 from headrace.table.plan import Scan, Table, guessing_first
@@ -25,24 +26,30 @@ from headrace.table.threads import prefetched
 _KEYS = types.schema_of({"key": types.TEXT})
 
 
-def spooled(
-    table: Table, keying: Keying, as_keys: bool, context: Context
-) -> tuple[Iterator[Entry], Table]:
-    """Read it to its end. Returns its entries, and its rows or its keys as a table."""
+def saved(
+    table: Table,
+    keying: Keying,
+    save: Callable[[Iterable[Entry]], None],
+    as_keys: bool,
+    context: Context,
+) -> Table:
+    """Read it to its end, and only then save it. Returns its rows, or its keys."""
 
-    def attempt(final: bool) -> tuple[Iterator[Entry], Table]:
+    def attempt(final: bool) -> Table:
         entries, rows = Spool(), Spool()
-        with (
-            table.open(context, final=final or keying.function is not None) as scan,
-            closing(prefetched(scan.batches(), scan.interrupt)) as batches,
-        ):
-            encode = sifted(_encoder(scan, keying), context)
-            for batch, keys, documents in map(encode, filter(len, batches)):
-                entries.append((keys, documents))
-                kept = batch.project(_KEYS, {"key": arrays.strings(keys)}) if as_keys else batch
-                rows.append(packed(kept))
-        result = Spooled(_KEYS, rows) if as_keys else Spooled(scan.schema, rows, scan.row_type)
-        return (entry for some in entries for entry in zip(*some, repeat(None))), result
+        with attempt_at_rows(context, commits=True):
+            with (
+                table.open(context, final=final or keying.function is not None) as scan,
+                closing(prefetched(scan.batches(), scan.interrupt)) as batches,
+            ):
+                encode = sifted(_encoder(scan, keying), context)
+                for batch, keys, documents in map(encode, filter(len, batches)):
+                    entries.append((keys, documents))
+                    kept = batch.project(_KEYS, {"key": arrays.strings(keys)}) if as_keys else batch
+                    rows.append(packed(kept))
+            context.settle_rejects()
+            save(entry for some in entries for entry in zip(*some, repeat(None)))
+        return Spooled(_KEYS, rows) if as_keys else Spooled(scan.schema, rows, scan.row_type)
 
     return guessing_first(attempt)
 
