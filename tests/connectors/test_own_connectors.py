@@ -10,7 +10,7 @@ from datetime import date
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import pyarrow as pa
 import pytest
@@ -211,6 +211,22 @@ def test_options_are_converted_and_checked_before_any_work():
         hr.write("outbox://", schema_changes=False)
 
 
+@pytest.mark.parametrize(
+    ("hint", "given", "value", "wrong", "wanted"),
+    [
+        (Path, "a/b", Path("a/b"), 5, "a Path"),
+        (list[int], "1, 2", [1, 2], "x", r"list\[int\]"),
+        (Literal["eu", "us"], "eu", "eu", "de", "one of 'eu', 'us'"),
+        (range | None, range(2), range(2), "2", "a range"),
+    ],
+)
+def test_an_option_may_be_of_any_type(hint, given, value, wrong, wanted):
+    defined(hr.Source, __annotations__={"v": hint}, read=lambda self: [{"v": repr(self.v)}])
+    assert hr.read("mine://", v=given).run().to_pylist() == [{"v": repr(value)}]
+    with pytest.raises(hr.UsageError, match=f"v must be {wanted}"):
+        hr.read("mine://", v=wrong)
+
+
 def test_secrets_stay_out_of_errors_and_the_history(cli):
     @hr.connector("mine")
     class Mine(hr.Source):
@@ -308,7 +324,7 @@ def test_a_write_is_awaited_and_a_generator_is_no_write():
     (hr.read(TWO) >> hr.write("mine://")).run()
     assert WRITES == [TWO]
     defined(hr.Sink, write=lambda self, data, mode, key: (yield))
-    with fails("Mine.write must return a count or None"):
+    with fails("Mine.write yields, so it wrote nothing"):
         (hr.read(TWO) >> hr.write("mine://")).run()
 
 

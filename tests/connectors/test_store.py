@@ -9,6 +9,7 @@ import json
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import uuid
@@ -30,7 +31,6 @@ import headrace as hr
 from headrace.connectors.documents import memory
 from headrace.connectors.documents.keys import name_of
 from tests.support.redis_server import PASSWORD, running_redis
-from tests.support.servers import free_port
 
 KINDS = ["memory", "folder", "postgres", "sqlite", "duckdb", "redis"]
 TWO = [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}]
@@ -483,11 +483,15 @@ def test_redis_has_a_key_for_each_document_and_keeps_its_password_secret(redis_u
     hr.store(f"{redis_url}/3", table="shop").run([{"id": "A b"}])
     with redis.Redis.from_url(f"{redis_url}/3") as client:
         assert client.get("shop:A b") == b'{"id":"A b"}'
-    closed = f"redis://:{PASSWORD}@127.0.0.1:{free_port()}"
-    reasons = {closed: "refused", f"{redis_url}/shop": "number", f"{redis_url}/99": "out of range"}
-    for url, reason in (
-        reasons | {redis_url.replace(PASSWORD, f"{PASSWORD}x"): "password"}
-    ).items():
-        error = str(hr.store(url).attempt(TWO).error)
-        assert reason in error
-        assert PASSWORD not in error
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        reasons = {
+            f"redis://:{PASSWORD}@127.0.0.1:{deaf.getsockname()[1]}": "connecting",
+            f"{redis_url}/shop": "number",
+            f"{redis_url}/99": "out of range",
+            redis_url.replace(PASSWORD, f"{PASSWORD}x"): "password",
+        }
+        for url, reason in reasons.items():
+            error = str(hr.store(url).attempt(TWO).error)
+            assert reason in error
+            assert PASSWORD not in error

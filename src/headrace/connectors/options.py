@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping
 from enum import Enum
+from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -42,14 +43,19 @@ def as_declared(name: str, value: Any, hint: Any) -> Any:
     if isinstance(value, str):
         value = _from_text(name, value, hint)
     try:
-        return msgspec.convert(value, hint, strict=False)
+        return msgspec.convert(value, hint, strict=False, dec_hook=_of_own_class)
     except msgspec.ValidationError:
         raise UsageError(f"{name} must be {_wanted(hint)}, not {excerpt(value)}") from None
 
 
+def _of_own_class(kind: Any, value: Any) -> Any:
+    """msgspec then checks that it is of that class."""
+    return Path(value).expanduser() if kind is Path and isinstance(value, str) else value
+
+
 def _from_text(name: str, text: str, hint: Any) -> Any:
     items = [item.strip() for item in _ITEM.findall(text)]
-    if get_origin(hint) is tuple:
+    if get_origin(hint) in (tuple, list):
         return items
     if get_origin(hint) is dict:
         pairs = [re.fullmatch(r"([^(]*|.*?)\s*:\s*(\w+(?:\(.*\))?)", item) for item in items]
@@ -62,6 +68,8 @@ def _from_text(name: str, text: str, hint: Any) -> Any:
 def _wanted(hint: Any) -> str:
     if isinstance(hint, type) and issubclass(hint, Enum):
         return f"one of {listed([member.value for member in hint])}"
+    if get_origin(hint) is Literal:
+        return f"one of {listed(get_args(hint))}"
     if get_origin(hint) in (tuple, dict):
         return "a list of text" if get_origin(hint) is tuple else "a mapping from names"
-    return _WANTED.get(hint, str(hint))
+    return _WANTED.get(hint, f"a {hint.__name__}" if type(hint) is type else str(hint))

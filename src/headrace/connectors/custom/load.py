@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from inspect import isasyncgen, isgenerator
 from typing import Any
 
 from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
@@ -9,7 +10,7 @@ from headrace.connectors.custom.adapter import Bound
 from headrace.connectors.keys import picked_by_key, with_key
 from headrace.connectors.matching import key_columns
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError, UsageError, excerpt
+from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table.plan import Scan, Table
 from headrace.table.spool import Spool, Spooled, packed
 from headrace.table.threads import prefetched
@@ -68,7 +69,6 @@ class SinkLoad(Load):
     def _write(self, data: Table, rows: int) -> int:
         with self._context.made_current():
             told = self._sink.call("write", self._context, data, self._mode.value, tuple(self._key))
-        if not isinstance(told, int | None):  # such as a generator, which has written nothing
-            name = self._sink.kind.__name__
-            raise HeadraceError(f"{name}.write must return a count or None, not {excerpt(told)}")
-        return min(told or 0, rows) if self._mode is Mode.MERGE else 0
+        if isgenerator(told) or isasyncgen(told):
+            raise HeadraceError(f"{self._sink.kind.__name__}.write yields, so it wrote nothing")
+        return min(told, rows) if self._mode is Mode.MERGE and type(told) is int else 0
