@@ -1,0 +1,57 @@
+"""The bookmark of a source that keeps a JSON object in it, and the hashes of loaded records."""
+
+import base64
+import json
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import blake2b, sha256
+from typing import Any
+
+import msgspec
+
+from headrace.connectors.contract import Load
+from headrace.connectors.spooled_records import members
+from headrace.flow.errors import HeadraceError
+
+FORMAT = 1
+MOST_REMEMBERED = 500_000
+DIGEST_BYTES = 12
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    load: Load
+    name: str
+
+    @staticmethod
+    def of(load: Load, kind: str, identity: object) -> "Bookmark":
+        """`identity` tells the source from others that feed the table. Only its hash is stored."""
+        spelled = json.dumps(identity, default=str, sort_keys=True)
+        return Bookmark(load, f"{kind} {sha256(spelled.encode()).hexdigest()[:16]}")
+
+    def read(self) -> dict[str, Any]:
+        found: dict[str, Any] = msgspec.json.decode(self.load.bookmark(self.name) or "{}")
+        if found.pop("format", FORMAT) > FORMAT:
+            raise HeadraceError(f"the bookmark of {self.load.name} is a newer Headrace's. Upgrade")
+        return found
+
+    def keep(self, value: dict[str, Any]) -> None:
+        self.load.keep_bookmark(self.name, json.dumps({"format": FORMAT, **value}))
+
+
+def digest_of(record: bytes) -> bytes:
+    """The same whichever order the record's fields come in."""
+    with suppress(ValueError, RecursionError):  # its reader will say what is wrong with it
+        found = members(record)
+        record = b"\0".join(b"%s\0%s" % (key.encode(), found[key]) for key in sorted(found))
+    return blake2b(record, digest_size=DIGEST_BYTES).digest()
+
+
+def packed(digests: bytes | bytearray) -> str:
+    return base64.b64encode(digests).decode()
+
+
+def unpacked(text: str) -> Counter[bytes]:
+    digests = base64.b64decode(text)
+    return Counter(digests[at : at + DIGEST_BYTES] for at in range(0, len(digests), DIGEST_BYTES))

@@ -1,0 +1,179 @@
+"""Finds the new records by a field that grows, and misses no tie.
+
+Whether a server takes `since` to include its own value is not known. So we ask from a value below
+the highest, and tell the records above it from those already loaded by their hashes.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from headrace.connectors.bookmarks import MOST_REMEMBERED, Bookmark, digest_of, packed, unpacked
+from headrace.connectors.contract import Mode
+from headrace.connectors.http.json_replies import member_of, value_of
+from headrace.connectors.http.options import SourceOptions
+from headrace.connectors.http.requests import Request, pairs_of
+from headrace.connectors.loading import receiving_load
+from headrace.flow.durations import seconds_of
+from headrace.flow.errors import DataError, HeadraceError, UsageError
+from headrace.flow.secrets import is_credential
+from headrace.table.spool import Spool
+
+_NUMBER = re.compile(r"-?[0-9]{1,60}(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
+_MILLISECONDS = (10**12, 10**13)  # the years 2001 to 2286
+_FURTHEST_ZONE = 14 * 3600
+_NO_SELECTORS = ("accept", "user-agent", "content-type", "cookie")
+
+_order = attrgetter("order")
+
+
+class _Stamp(NamedTuple):
+    order: Decimal
+    spelled: str
+    latest: int | None = None
+    """For a time: how many seconds it may be ahead of UTC."""
+
+
+@dataclass(frozen=True)
+class News:
+    runs: Spool
+    count: int
+    position: dict[str, Any]
+
+
+class Position:
+    """How far the load that is opening the source has read it."""
+
+    def __init__(self, request: Request, name: str, options: SourceOptions) -> None:
+        load, writing = receiving_load("incremental")
+        self._name, self._options, self._appends = name, options, writing.mode is Mode.APPEND
+        self._field = options.incremental or ""
+        identity = [self._field, options.bookmark or _identity(request, options)]
+        self._bookmark = Bookmark.of(load, "http", identity)
+        self.old = self._bookmark.read()
+        self.since: str | None = self.old.get("since")
+
+    def schema(self) -> pa.Schema:
+        """That of the last rows, since later steps need their columns when nothing is new too."""
+        stored = base64.b64decode(self.old.get("schema", ""))
+        return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else pa.schema([])
+
+    def keep(self, news: News, schema: pa.Schema) -> None:
+        stored = base64.b64encode(schema.serialize()).decode()
+        self._bookmark.keep({**news.position, "schema": stored})
+
+    def news_among(self, runs: Callable[[], Iterator[list[bytes]]], seconds: float) -> News:
+        """`seconds` is how long the reading took. Meanwhile, a page that was read could change."""
+        old, stamps = self._stamp(self.since, 0), Spool(self._stamps(runs()))
+        since = self._next_since(stamps, old, seconds)
+        loaded = {spelled: unpacked(hashes) for spelled, hashes in self.old.get("seen", {}).items()}
+        seen: dict[str, bytearray] = {}
+        fresh, count, remembered = Spool(), 0, 0
+        for records, own in zip(runs(), stamps, strict=True):
+            new = []
+            for record, stamp in zip(records, own, strict=True):
+                if not _is_above(stamp, old):
+                    continue
+                spelled, is_kept = stamp.spelled if stamp else "", _is_above(stamp, since)
+                digest = digest_of(record) if is_kept or spelled in loaded else b""
+                remembered += is_kept
+                if is_kept and remembered <= MOST_REMEMBERED:
+                    seen.setdefault(spelled, bytearray()).extend(digest)
+                if spelled in loaded and loaded[spelled][digest] > 0:
+                    loaded[spelled][digest] -= 1
+                else:
+                    new.append(record)
+            fresh.append(new)
+            count += len(new)
+        if self._appends:
+            self._require_memory(remembered)
+            # One that was missing from this reply may be in the next.
+            for spelled, left in loaded.items():
+                if _is_above(self._stamp(spelled or None, 0), since) and +left:
+                    seen.setdefault(spelled, bytearray()).extend(b"".join(left.elements()))
+        known = {spelled: packed(hashes) for spelled, hashes in seen.items()}
+        return News(fresh, count, {"since": since and since.spelled, "seen": known})
+
+    def _stamps(self, runs: Iterable[list[bytes]]) -> Iterator[list[_Stamp | None]]:
+        first, has_field = 1, False
+        for records in runs:
+            tokens = [member_of(record, self._field) for record in records]
+            has_field = has_field or any(tokens)
+            yield [self._stamp(value_of(t or b"null"), n) for n, t in enumerate(tokens, first)]
+            first += len(records)
+        if first > 1 and not has_field:
+            raise UsageError(f"no record of {self._name} has the field {self._field!r}")
+
+    def _stamp(self, value: object, number: int) -> _Stamp | None:
+        if value is None or value == "":
+            return None
+        spelled, format = str(value), self._options.date_format
+        if _NUMBER.fullmatch(spelled):
+            return _Stamp(Decimal(spelled), spelled)
+        try:
+            moment = (
+                datetime.strptime(spelled, format) if format else datetime.fromisoformat(spelled)
+            )
+        except ValueError:
+            reason = "is no number, nor a time in ISO form or in date_format, so it has no order"
+            place = f"{self._name}, record {number}"
+            raise DataError(reason, place, self._field, spelled) from None
+        order = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return _Stamp(Decimal(order), spelled, 0 if moment.tzinfo else _FURTHEST_ZONE)
+
+    def _next_since(self, stamps: Spool, old: _Stamp | None, seconds: float) -> _Stamp | None:
+        """The highest value that is safely in the past, as the server spelled it."""
+
+        def every() -> Iterable[_Stamp]:
+            return (stamp for own in stamps for stamp in own if stamp and _is_above(stamp, old))
+
+        if (highest := max(every(), key=_order, default=None)) is None:
+            return old
+        margin, floor = Decimal(seconds + seconds_of(self._options.lookback)), highest.order
+        if highest.latest is not None:
+            # One record from the future must not carry the floor past the present.
+            floor = min(floor, Decimal(time.time() + highest.latest))
+        elif _MILLISECONDS[0] <= floor < _MILLISECONDS[1]:
+            margin *= 1000
+        floor = min(floor - margin, floor)  # a long number is rounded, and may be so upwards
+        return max((stamp for stamp in every() if stamp.order < floor), key=_order, default=old)
+
+    def _require_memory(self, remembered: int) -> None:
+        if remembered > MOST_REMEMBERED:
+            raise HeadraceError(
+                f"over {MOST_REMEMBERED:,} records of {self._name} are within the look-back or "
+                f"have no {self._field}, which is more than an append can tell apart. "
+                "Merge by a key"
+            )
+
+
+def _is_above(stamp: _Stamp | None, limit: _Stamp | None) -> bool:
+    return stamp is None or limit is None or stamp.order > limit.order
+
+
+def _identity(request: Request, options: SourceOptions) -> list[object]:
+    """What selects the records. A new key or page size leaves it the same."""
+    url, secrets = request.url, options.secrets
+    aside = (options.since_param, options.api_key_param, options.limit_param)
+    query = [pair for pair in pairs_of(url) if pair[0] not in aside and not is_credential(pair[0])]
+    headers = {
+        name: value
+        for name, value in options.headers.items()
+        if name not in _NO_SELECTORS and value not in secrets
+    }
+    body = request.body
+    if isinstance(body, dict):
+        body = {name: value for name, value in body.items() if not is_credential(str(name))}
+    user = options.user if options.password else url.username if url.password else None
+    account = [user, options.client_id]
+    return [url.host, url.port, url.path, sorted(query), headers, body, options.records, account]

@@ -1,0 +1,124 @@
+"""Keeps the records of replies on disk."""
+
+import threading
+import zlib
+from dataclasses import dataclass, field
+
+from headrace.connectors.files.format import Format
+from headrace.connectors.files.records import Records
+from headrace.connectors.http.client import Client, Reply
+from headrace.connectors.http.cutting import CsvCutter, Cutter, LineCutter
+from headrace.connectors.http.formats import format_of, options_for
+from headrace.connectors.http.json_replies import JsonCutter
+from headrace.connectors.http.options import PagingOptions
+from headrace.connectors.http.signs import Signs
+from headrace.flow.errors import HeadraceError
+from headrace.flow.names import UnknownNameError
+from headrace.table.spool import Spool
+
+NO_CONTENT = 204
+ENVELOPED = ("JSON", "XML")
+"""The formats that can say more than their records."""
+
+_RUN_BYTES = 1 << 20
+
+
+@dataclass
+class Page:
+    signs: Signs
+    runs: list[int] = field(default_factory=list)
+    """Where its records are in the spool."""
+    count: int = 0
+    checksum: int = 0
+    last: bytes = b""
+
+
+class Pages:
+    """Once it has a `reader`, many threads may add to it."""
+
+    def __init__(
+        self,
+        format: str | None,
+        options: PagingOptions,
+        client: Client,
+        json_cutter: type[JsonCutter] = JsonCutter,
+    ) -> None:
+        self.spool = Spool()
+        self._given, self._options, self._client = format, options, client
+        self._cutters: dict[str, type[Cutter]] = {
+            "JSON": json_cutter,
+            "JSON Lines": LineCutter,
+            **dict.fromkeys(["CSV", "TSV"], CsvCutter),
+        }
+        self._format: Format | None = None
+        self._cutter: Cutter | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def reader(self) -> Records | None:
+        return self._cutter.reader if self._cutter else None
+
+    def add(self, reply: Reply, *, is_first: bool) -> Page:
+        name, options = reply.data.name, self._options
+        page = Page(Signs.of(reply.headers, options.next_path or options.cursor_path))
+        if reply.status == NO_CONTENT:
+            return page
+        format = format_of(reply, self._given)
+        if format.name in ENVELOPED and not reply.data.size:
+            raise HeadraceError(f"{name} answered {reply.status}, but with no {format.name}")
+        try:
+            self._keep(page, reply, format)
+        except UnknownNameError as absent:
+            # Some APIs leave out a list that is empty. An error has none of a page's signs.
+            has_signs = any(place.startswith("/") for place in page.signs.facts)
+            is_empty = page.signs.total == 0 or (has_signs and not is_first)
+            if absent.kind == "option" or (is_first and not is_empty and not page.signs.error):
+                raise
+            if not is_empty:
+                page.signs.error = page.signs.error or "it has no records"
+        if page.signs.error:
+            said = self._client.quote(page.signs.error)
+            whole = self._client.quote(reply.head()) if reply.data.size < 200 else ""
+            raise HeadraceError(
+                f"{name} answered {reply.status}, but with an error: {said}"
+                + (f". It reads: {whole}" if whole and said not in whole else "")
+            )
+        return page
+
+    def _keep(self, page: Page, reply: Reply, format: Format) -> None:
+        cutter, options = self._cutter_for(format, reply), options_for(format, reply, self._options)
+        waiting, size = list[bytes](), 0
+        for records in cutter.cut(reply.data, options, page.signs):
+            self._client.context.checkpoint()
+            together = b"".join(records)
+            page.checksum = zlib.crc32(together, page.checksum)
+            waiting, size = waiting + records, size + len(together)
+            if size >= _RUN_BYTES:
+                self._append(page, waiting)
+                waiting, size = [], 0
+        if waiting:
+            self._append(page, waiting)
+
+    def _append(self, page: Page, records: list[bytes]) -> None:
+        page.count, page.last = page.count + len(records), records[-1]
+        with self._lock:
+            page.runs.append(len(self.spool))
+            self.spool.append(records)
+
+    def _cutter_for(self, format: Format, reply: Reply) -> Cutter:
+        name, first = reply.data.name, self._format or format
+        if format.name != first.name:
+            raise HeadraceError(f"{name} is {format.name}, and the first reply was {first.name}")
+        if self._cutter is None:
+            kind = self._cutters.get(format.name)
+            if format.name == "XML":
+                from headrace.connectors.http.xml_replies import XmlCutter
+
+                kind = XmlCutter
+            if kind is None:
+                raise HeadraceError(
+                    f"{name} is {format.name}, and only JSON, XML and CSV can be read in pages, "
+                    "incrementally or for each row"
+                )
+            self._format, self._cutter = format, kind(format, self._client.context)
+        return self._cutter
