@@ -1,0 +1,175 @@
+"""A tap's stream as a table. The tap runs to its end first, so a failure loads nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.connectors.bookmarks import (
+    DIGEST_BYTES,
+    MOST_REMEMBERED,
+    Bookmark,
+    digest_of,
+    packed,
+    unpacked,
+)
+from headrace.connectors.contract import Mode
+from headrace.connectors.files.format import inferred
+from headrace.connectors.files.jsonl import JsonLinesOptions
+from headrace.connectors.loading import current_load
+from headrace.connectors.singer.catalog import Catalog, about, name_of
+from headrace.connectors.singer.messages import Output
+from headrace.connectors.singer.options import texts_in
+from headrace.connectors.singer.schemas import EXACT, NUMBER, column_types
+from headrace.connectors.singer.tap import Tap
+from headrace.connectors.spooled_records import Chunk, Kept, in_blocks
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.secrets import is_credential, without_password
+from headrace.table import arrays, types
+from headrace.table.batch import Origin
+from headrace.table.cells import Block, Cells
+from headrace.table.declared import Declared
+from headrace.table.evidence import Evidence, examine
+from headrace.table.inference import Untyped, or_else
+from headrace.table.plan import Scan, Table
+from headrace.table.spool import Spool
+
+
+@dataclass(frozen=True)
+class Stream(Table):
+    tap: Tap
+    kept: Kept = field(default_factory=Kept)
+    discovered: Kept = field(default_factory=Kept)
+
+    @contextmanager
+    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        tap, catalog = self.tap, self._catalog(context)
+        name = name_of(catalog.entry()) if catalog else tap.options.table
+        if name is None:
+            raise UsageError("name a stream as the table, since there is no catalog")
+        context.state.details["table"] = name
+        bookmark, old, mode = self._bookmark(name)
+        state = old.get("state")
+        output = self.kept.once(state, lambda: self._run(catalog, name, state, context))
+        if bookmark and (output.state or state):
+            sent = old.get("sent", "")
+            if mode is not Mode.MERGE and output.key and output.is_incremental and output.count:
+                output, sent = _without_repeats(output, sent)
+            bookmark.keep({"state": output.state or state, "load": context.occasion, "sent": sent})
+        elif output.state not in (None, "{}") and mode in (Mode.APPEND, Mode.MERGE):
+            context.notice(f"only a database keeps the state of {tap.name}, so all was read")
+        # A load that has a bookmark leaves no receipt, and a tap may send rows again.
+        if old.get("load") == context.occasion:
+            output = replace(output, runs=Spool(), count=0)
+        with _Typing(f"{name} of {tap.name}", output, tap).scan(context, final) as scan:
+            yield replace(scan, key=output.key)
+
+    def _catalog(self, context: Context) -> Catalog | None:
+        if self.tap.options.catalog_flag == "none":
+            return None
+        return self.discovered.once(None, lambda: Catalog.of(self.tap, context))
+
+    def _bookmark(self, stream: str) -> tuple[Bookmark | None, dict[str, Any], Mode | None]:
+        options, receiving = self.tap.options, current_load.get(None)
+        if receiving is None or options.sample:
+            return None, {}, None
+        settings = sorted(
+            (place, without_password(text))
+            for place, text in texts_in(options.settings())
+            if not is_credential(place.rpartition(".")[2]) and "expir" not in place
+        )
+        identity = [stream, options.replication_key, options.bookmark or [self.tap.name, settings]]
+        bookmark, mode = Bookmark.of(receiving[0], "singer", identity), receiving[1].mode
+        try:
+            old = bookmark.read()
+        except UsageError:  # this target keeps none
+            return None, {}, mode
+        return bookmark, {} if mode is Mode.REPLACE else old, mode
+
+    def _run(
+        self, catalog: Catalog | None, name: str, state: str | None, context: Context
+    ) -> Output:
+        tap, output, names = self.tap, Output(), {name}
+        files = {} if state is None else {"--state": state.encode()}
+        if catalog:
+            entry = catalog.entry()
+            files[f"--{tap.options.catalog_flag}"] = catalog.selecting(entry)
+            names.add(entry.get("stream") or name)
+        with tap.running(context, files) as lines:
+            output.read(lines, names, tap, context)
+        if not (output.schemas or output.count or state):
+            raise HeadraceError(
+                f"{tap.name} sent nothing of {name!r}, not even its schema. "
+                "An older tap needs catalog_flag=properties"
+            )
+        if catalog and not output.schemas:
+            key = entry.get("key_properties") or about(entry).get("table-key-properties") or ()
+            output.schemas, output.key = [entry["schema"]], tuple(key)
+        return output
+
+
+def _without_repeats(output: Output, before: str) -> tuple[Output, str]:
+    """A tap goes on from a tie, or from further back, and so repeats records of its last run.
+
+    With a key and a stamp in it, an equal record is the same row. Also gives this run's hashes.
+    """
+    loaded, sent, runs, count = unpacked(before), bytearray(), Spool(), 0
+    for records in output.runs:
+        digests = list(map(digest_of, records))
+        new = [one for one, digest in zip(records, digests, strict=True) if digest not in loaded]
+        runs.append(new)
+        count += len(new)
+        sent += b"".join(digests)
+        del sent[: -MOST_REMEMBERED * DIGEST_BYTES]
+    return replace(output, runs=runs, count=count), packed(sent)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SchemaOptions(JsonLinesOptions):
+    """The user's types come before those of the schema."""
+
+    of_schema: Mapping[str, Declared] = field(default_factory=dict)
+
+    def declared_for(self, names: Iterable[str]) -> dict[str, Declared]:
+        return {**self.of_schema, **super().declared_for(names)}
+
+
+class _Typing:
+    def __init__(self, name: str, output: Output, tap: Tap) -> None:
+        self._name, self._output, self._columns = name, output, column_types(output.schemas)
+        declared = {
+            name: Declared(types.NUMERIC) if type == EXACT else Declared.named(type)
+            for name, type in self._columns.items()
+            if type not in (None, NUMBER)
+        }
+        self._options = _SchemaOptions(types=tap.options.types, of_schema=declared)
+        self._declared = self._options.declared_for(self._columns)
+
+    def scan(self, context: Context, final: bool) -> AbstractContextManager[Scan]:
+        source = Untyped(self._name, self._chunks, self._split, open_columns=True)
+        return inferred(source, self._options, context, final)
+
+    def _chunks(self, partition: None) -> Generator[Chunk, None, None]:
+        blocks = in_blocks(self._name, enumerate(self._output.runs), self._output.count)
+        return or_else(blocks, Chunk([], Origin(f"{self._name}, record", 1), []))
+
+    def _split(self, chunk: Chunk, known: Mapping[str, Evidence]) -> Block:
+        block = self._options.reader().block(chunk.records, chunk.origin, known)
+        columns = {name: self._cells(name, block) for name in self._columns}
+        others = {name: cells for name, cells in block.columns.items() if name not in columns}
+        return replace(block, columns=columns | others)
+
+    def _cells(self, name: str, block: Block) -> Cells:
+        """A column of the schema has its type even where no record has a value for it."""
+        cells = block.columns.get(name, Cells(pa.nulls(block.rows), Evidence()))
+        if declared := self._declared.get(name):
+            nulls = pa.nulls(block.rows, declared.type.arrow)
+            return cells if name in block.columns else Cells.typed(nulls, declared.type)
+        if self._columns[name] == NUMBER and cells.evidence.is_empty and not cells.evidence.blanks:
+            return Cells(pa.nulls(block.rows), examine(arrays.strings(["0"])).evidence)
+        return cells
