@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError
 from headrace.flow.names import first_repeat, quoted
+from headrace.shaping.room import Room
 from headrace.table import types
 from headrace.table.batch import Batch
 from headrace.table.expressions import as_own_type
@@ -19,7 +19,7 @@ from headrace.table.threads import prefetched
 from headrace.table.transforms import with_column
 
 
-def fill(db: Any, table: str, scan: Scan, query: str) -> set[str]:
+def fill(room: Room, table: str, scan: Scan, query: str) -> set[str]:
     """Returns the columns of numbers too long for DuckDB, which pass as text if it names none."""
     known = types.types_of(scan.schema)
     if repeated := first_repeat(column.lower() for column in known):
@@ -39,13 +39,13 @@ def fill(db: Any, table: str, scan: Scan, query: str) -> set[str]:
 
     def select(batch: Batch) -> str:
         columns = [batch.checked(column, _in_microseconds) for column in known]
-        db.register("_batch", pa.Table.from_arrays(columns, list(aliases.values())))
+        room.db.register("_batch", pa.Table.from_arrays(columns, list(aliases.values())))
         return f"SELECT {', '.join(selected)} FROM _batch"
 
-    db.execute(f"CREATE TABLE {quoted(table)} AS {select(Batch.empty(scan.schema))}")
+    room.execute(f"CREATE OR REPLACE TABLE {quoted(table)} AS {select(Batch.empty(scan.schema))}")
     with closing(prefetched(scan.batches(), scan.interrupt)) as batches:
         for batch in batches:
-            db.execute(f"INSERT INTO {quoted(table)} {select(batch)}")
+            room.execute(f"INSERT INTO {quoted(table)} {select(batch)}")
     return passing
 
 

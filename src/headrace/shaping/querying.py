@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any
 
 from headrace.connectors.databases.queries import parameters_in, subquery
@@ -16,13 +17,11 @@ from headrace.flow.hints import PLACE, Sql
 from headrace.flow.names import UnknownNameError, find
 from headrace.flow.state import StepState
 from headrace.flow.step import Step
-from headrace.table.plan import Scan, Table, require_table
+from headrace.table.plan import Scan, Table, guessing_first, require_table
 
 Sources = Mapping[str, Annotated[Place, PLACE] | Step[Any, Table] | Table]
 
 INPUT = "input"
-
-_MEMORY_LIMIT = "1GB"
 
 
 def sql(
@@ -89,29 +88,31 @@ class _Queried(Table):
         from headrace.connectors.databases.duckdb import source
         from headrace.connectors.databases.reader import QueryOptions, Selection
         from headrace.shaping.query_tables import fill, with_long_numbers
+        from headrace.shaping.room import Room
         from headrace.table.duck import complaint, scratch
 
-        with scratch(_MEMORY_LIMIT) as db:
+        with scratch() as db:
+            room = Room(db)
             db.execute("SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false")
             for name in ("now", "get_current_timestamp", "transaction_timestamp"):
                 db.execute(f"CREATE MACRO {name}() AS TIMESTAMPTZ '{context.now.isoformat()}'")
-            db.execute("SET lock_configuration = true")
-            long_numbers: set[str] = set()
-            for name, table in self.tables.items():
-                # With final types, since the guess that a query fails on cannot be told.
-                with table.open(context, final=True) as scan:
-                    long_numbers |= fill(db, name, scan, self.query)
+            db.execute("SET allowed_configs = ['memory_limit']; SET lock_configuration = true")
+
+            def filled(name: str, final: bool) -> set[str]:
+                with self.tables[name].open(context, final=final) as scan:
+                    return fill(room, name, scan, self.query)
+
+            found = [guessing_first(partial(filled, name)) for name in self.tables]
+            long_numbers = {column for columns in found for column in columns}
             try:
                 with context.scope.watching(
                     lambda: db.interrupt() if context.scope.cancelled else None
                 ):
-                    db.execute(
-                        f"CREATE TABLE _result AS {subquery(self.query)}", self.values or None
-                    )
+                    room.keep_result("_result", subquery(self.query), self.values)
             except duckdb.Error as error:
                 context.checkpoint()
                 raise HeadraceError(complaint(error, with_hints=True)) from None
             place = Location.of("the query")
-            selection = Selection(place, QueryOptions(query="FROM _result"), name="the result")
+            selection = Selection(place, QueryOptions(table="_result"), name="the result")
             with source.scan(db, selection, context, final) as scan:
                 yield with_long_numbers(replace(scan, holds=frozenset()), long_numbers, context)

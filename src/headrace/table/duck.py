@@ -15,6 +15,8 @@ from headrace.table import types
 from headrace.table.foreign import adopted_schema
 from headrace.table.types import Type
 
+SPILL_PREFIX = "headrace-spill-"
+"""That of the temporary folder of a database whose memory is ours to limit."""
 _SCRATCH_MEMORY = "200MB"
 OFFLINE: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -57,10 +59,10 @@ def heeding_ctrl_c() -> Iterator[None]:
 
 
 @contextmanager
-def scratch(memory_limit: str = _SCRATCH_MEMORY) -> Iterator[duckdb.DuckDBPyConnection]:
+def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database for work on all rows. What does not fit in memory goes to disk."""
-    with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-        config = {**OFFLINE, "memory_limit": memory_limit, "temp_directory": folder}
+    with tempfile.TemporaryDirectory(prefix=SPILL_PREFIX) as folder:
+        config = {**OFFLINE, "memory_limit": _SCRATCH_MEMORY, "temp_directory": folder}
         with heeding_ctrl_c(), duckdb.connect(config=config) as connection:
             connection.execute(
                 "SET enable_progress_bar = false; SET enable_external_access = false"

@@ -1,0 +1,55 @@
+"""The memory of a query's DuckDB, which uses all that it is given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from headrace.flow.errors import HeadraceError
+from headrace.table.threads import WORKERS
+
+_FILLING_MB = 64
+_WORKING_MB = 160
+_MOST_MB = 1_280
+
+
+class Room:
+    """Little while rows come in, more for the query, and more again where it cannot spill."""
+
+    def __init__(self, db: duckdb.DuckDBPyConnection) -> None:
+        self.db, self._megabytes = db, 0
+        db.execute(
+            f"SET threads = {WORKERS}; SET allocator_flush_threshold = '8MB';"
+            "SET allocator_bulk_deallocation_flush_threshold = '16MB';"
+            # A checkpoint that runs out of memory could not be tried again.
+            "SET checkpoint_threshold = '1000TB'"
+        )
+        self._limit(_FILLING_MB)
+
+    def keep_result(self, table: str, query: str, values: Mapping[str, Any]) -> None:
+        pa.default_memory_pool().release_unused()
+        self._limit(max(self._megabytes, _WORKING_MB))
+        self.execute(f"CREATE TABLE {table} AS {query}", values)
+        if any(type.id in ("list", "map", "struct") for type in self.db.table(table).types):
+            # Reading them out cannot start over, and a list may be of any size.
+            self.execute(f"SELECT max(hash(*COLUMNS(*))) FROM {table}")
+        if self._megabytes > _WORKING_MB:
+            self._limit(2 * self._megabytes)
+
+    def execute(self, statement: str, values: Mapping[str, Any] | None = None) -> None:
+        while True:
+            try:
+                self.db.execute(statement, values or None).fetchall()
+                return
+            except duckdb.OutOfMemoryException:
+                if self._megabytes >= _MOST_MB:
+                    raise HeadraceError(
+                        f"this needs over {_MOST_MB:,} MB of memory, since DuckDB cannot put all "
+                        "of it on disk. An aggregate such as list or median must fit in memory"
+                    ) from None
+            self._limit(min(2 * self._megabytes, _MOST_MB))
+
+    def _limit(self, megabytes: int) -> None:
+        self.db.execute(f"SET memory_limit = '{megabytes}MB'")
+        self._megabytes = megabytes
