@@ -48,7 +48,7 @@ class _OnDisk:
         return status.st_size, status.st_mtime_ns
 
 
-class _InMemory:
+class InMemory:
     def __init__(self, data: bytes) -> None:
         self.data, self.size = data, len(data)
 
@@ -73,12 +73,12 @@ class Bytes:
     def held(self) -> Bytes:
         """In memory, so that the file may be closed."""
         with Bytes(self.name, self.content).reader() as file:
-            return Bytes(self.name, _InMemory(file.read(self.size)), self.codec)
+            return Bytes(self.name, InMemory(file.read(self.size)), self.codec)
 
     def for_arrow(self) -> Any:
         """A reader of a file that is not compressed. Arrow's own spares it the calls to Python."""
         content = self.content
-        return pa.BufferReader(content.data) if isinstance(content, _InMemory) else self.reader()
+        return pa.BufferReader(content.data) if isinstance(content, InMemory) else self.reader()
 
     def reader(self) -> Reader:
         return Reader(self)
