@@ -12,6 +12,7 @@ from headrace.table import types
 from headrace.table.batch import Origin
 from headrace.table.convert import convert
 from headrace.table.evidence import Evidence, parse_examined
+from headrace.table.rejects import BadRow
 from headrace.table.types import Type
 
 
@@ -41,6 +42,8 @@ class Cells:
     """Reads the values where that takes the evidence of the whole column, not only its type."""
     doubt: Callable[[Evidence, Evidence], Doubt | None] | None = None
     """Explains the column's evidence with this block, given that without it."""
+    has_format: bool = False
+    """Whether a declared format reads the values, and will read those of rejected rows again."""
 
     @staticmethod
     def typed(values: pa.Array, type: Type) -> Cells:
@@ -79,6 +82,8 @@ class Block:
     """What the user should know about these rows."""
     blank: Sequence[tuple[Origin, Sequence[int]]] = ()
     """The positions of the blank rows that were skipped, for each source that has some."""
+    unread: Sequence[BadRow] = ()
+    """The rows that could not be cut into columns, in a run that keeps its rejects."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +99,7 @@ class Piece:
     kind: object = None
     remarks: Sequence[str] = ()
     blank: Sequence[int] = ()
+    unread: Sequence[BadRow] = ()
 
     def block(self, known: Mapping[str, Evidence]) -> Block:
         return Piece.together([self], self.origin, known)
@@ -103,4 +109,5 @@ class Piece:
         block = pieces[0].examine([piece.values for piece in pieces], origin, known)
         remarks = [remark for piece in pieces for remark in piece.remarks]
         blank = [(piece.origin, piece.blank) for piece in pieces if len(piece.blank)]
-        return replace(block, remarks=[*remarks, *block.remarks], blank=blank)
+        unread = [row for piece in pieces for row in piece.unread]
+        return replace(block, remarks=[*remarks, *block.remarks], blank=blank, unread=unread)

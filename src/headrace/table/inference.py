@@ -25,7 +25,7 @@ from headrace.table.cells import Piece
 from headrace.table.evidence import Evidence
 from headrace.table.findings import Findings
 from headrace.table.plan import Batches, Scan, WrongGuess, wrong_guess
-from headrace.table.rejects import without_unread
+from headrace.table.rejects import in_plain_notation, keep, remembered, without_unread
 from headrace.table.threads import WORKERS, mapped
 
 Chunk = TypeVar("Chunk")
@@ -172,4 +172,10 @@ class _Reader(Generic[Chunk]):
                 spellings[name] = spelling
         data = pa.RecordBatch.from_arrays(columns, schema=self.schema)
         batch = Batch(data, block.origin, spellings)
+        if block.unread:
+            notations = {name: own.notation for name, own in self._known.items() if own.notation}
+            keep(in_plain_notation(block.unread, notations), self._context)
+        written = {name: own.values for name, own in block.columns.items() if own.has_format}
+        if written and self._context.rejects is not None:
+            batch = remembered(batch, written)
         return without_unread(batch, refused, self._context) if refused else batch

@@ -122,7 +122,9 @@ def declared_text(
             plain = pc.coalesce(*readings, text)
         return Column(checked(lambda v: declared.convert(v, types.TEXT), plain, name, origin))
 
-    return Cells(text, replace(found, declared=type), settle=settle)
+    return Cells(
+        text, replace(found, declared=type), settle=settle, has_format=bool(declared.format)
+    )
 
 
 def _examined(text: pa.Array, style: Style) -> Examined:

@@ -21,6 +21,7 @@ from headrace.connectors.files.format import FileOptions, Inferring, Output, Sto
 from headrace.connectors.files.options import EVERY_COLUMN
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.matching import paired, report_drift
+from headrace.connectors.reloading import options_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table import arrays, types
@@ -47,6 +48,7 @@ class Csv(Inferring):
     write_options = CsvWriteOptions
 
     def untyped(self, data: Bytes, options: CsvOptions, context: Context) -> Untyped[Any]:
+        options = options_for(data, options)
         layout = find_layout(data, options, self.delimiter)
         syntax, heading = layout.syntax, layout.heading
         context.state.details["delimiter"] = syntax.delimiter + " " * syntax.spaced

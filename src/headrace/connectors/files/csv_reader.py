@@ -2,8 +2,9 @@
 
 from collections.abc import Generator, Mapping
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,16 +59,14 @@ class CsvReader:
     def cut(self, chunk: Chunk) -> Piece:
         lines, heading = chunk.lines, self.layout.heading
         text.check_utf8(lines, self.data.name)
-        columns, origin, blank = self._parsed(lines)
+        columns, origin, blank, unread = self._parsed(lines)
         remarks = list(chunk.remarks)
         if lines.first == self.layout.skip + 1:
             blank, remarks = [*heading.blank, *blank], heading.remarks + remarks
-        for name, values in list(zip(heading.names, columns, strict=True))[self._header_fields :]:
-            if len(arrays.text_bytes(values)):
-                index = next(n for n, value in enumerate(values.to_pylist()) if value)
-                reason = "stands beyond the header's last name. Quote what holds the delimiter"
-                raise DataError(reason, origin.place(index), name, values[index].as_py())
-        return self._grid.piece(
+        if any(len(arrays.text_bytes(values)) for values in columns[self._header_fields :]):
+            columns, origin, overlong = self._without_overlong(columns, origin)
+            unread += overlong
+        piece = self._grid.piece(
             columns,
             [self._style] * len(columns),
             origin,
@@ -76,6 +75,7 @@ class CsvReader:
             blank=blank,
             is_last=chunk.is_last,
         )
+        return replace(piece, unread=unread) if unread else piece
 
     @cached_property
     def _grid(self) -> Grid:
@@ -106,74 +106,95 @@ class CsvReader:
         place = f"{self.data.name}, line {kept.first + kept.count}"
         return Chunk(kept, True, (f"{place}: skipped from here on, as skip_footer says",))
 
-    def _parsed(self, lines: text.Lines) -> tuple[list[pa.Array], Origin, list[int]]:
-        """The columns, their origin, and the blank lines among them."""
-        syntax = self.layout.syntax
+    def _parsed(self, lines: text.Lines) -> tuple[list[pa.Array], Origin, list[int], list[BadRow]]:
+        """The columns, their origin, and the blank lines and the ragged rows among them."""
+        syntax, label = self.layout.syntax, f"{self.data.name}, line"
         # With one column, an empty line is how a null is written.
         blank_rows = len(self.layout.heading.names) == 1
+        data, refused, ragged = syntax.for_arrow(lines.data), dict[int, str](), []
         try:
-            columns = self._parse(syntax.for_arrow(lines.data), blank_rows)
+            columns = self._parse(data, blank_rows)
         except pa.ArrowInvalid:
-            lines, rejected = self._with_empty_lines(lines)
-            columns, origin, blank = self._parsed(lines)
-            return columns, origin, [line for line in blank if line not in rejected]
+            try:
+                columns = self._parse(data, blank_rows, refused)
+            except pa.ArrowInvalid:
+                reason = "the rows from here cannot be read"
+                raise DataError(reason, f"{label} {lines.first}") from None
         starts, blank = None, []
         if lines.count and len(columns[0]) != lines.count:
             begins, is_empty = syntax.starts(lines)
             skipped = begins & is_empty & (not blank_rows)
-            starts = arrays.from_numpy(begins & ~skipped)
+            begins = begins & ~skipped
+            offsets = np.flatnonzero(begins)[list(refused)].tolist()
+            for offset, row in zip(offsets, refused.values(), strict=True):
+                begins[offset], skipped[offset] = False, syntax.is_blank(row.encode())
+                if not skipped[offset]:
+                    ragged.append(self._ragged(row, f"{label} {lines.first + offset}"))
+            starts = arrays.from_numpy(begins)
             blank = (lines.first + np.flatnonzero(skipped)).tolist()
-        origin = Origin(f"{self.data.name}, line", lines.first, lines.progress, starts)
-        return columns, origin, blank
+        return columns, Origin(label, lines.first, lines.progress, starts), blank, ragged
 
-    def _parse(self, data: bytes, blank_rows: bool) -> list[pa.Array]:
+    def _parse(
+        self, data: bytes, blank_rows: bool, refused: dict[int, str] | None = None
+    ) -> list[pa.Array]:
+        """`refused` gets the text of each row of another width, by its index among the rows."""
         names, syntax = self.layout.heading.names, self.layout.syntax
         if not data:
             return [arrays.strings([]) for _ in names]
         # Arrow would take a mark at the start of a block for the file's, and drop it.
         guard = data.startswith("\ufeff".encode())
+        parsing, converting = _arrow_options(
+            tuple(names), syntax.delimiter, syntax.quote, syntax.escape, blank_rows
+        )
+        if refused is not None:
+            parsing = copy(parsing)
+            parsing.invalid_row_handler = partial(_skip, refused, 1 + guard)
         table = csv.read_csv(
             pa.BufferReader(b"-\n" + data if guard else data),
             csv.ReadOptions(
                 use_threads=False, block_size=len(data) + 3, column_names=names, skip_rows=guard
             ),
-            *_arrow_options(
-                tuple(names), syntax.delimiter, syntax.quote, syntax.escape, blank_rows
-            ),
+            parsing,
+            converting,
         )
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
-    def _with_empty_lines(self, lines: text.Lines) -> tuple[text.Lines, set[int]]:
-        """Empty the rows that Arrow refused: blank ones, and ragged ones, whose lines it gives."""
-        syntax, wanted = self.layout.syntax, len(self.layout.heading.names)
-        rows, line, rejects = [], lines.first, self.context.rejects
-        rejected: set[int] = set()
-        is_whole = syntax.row_of(wanted).fullmatch
-        for row in (found[0] for found in syntax.rows(lines.data)):
-            height = len(row.splitlines())
-            if is_whole(row):
-                rows.append(row)
-                line += height
-                continue
-            fields = syntax.fields(row)
-            if len(fields) != wanted and not syntax.is_blank(row):
-                error = DataError(
-                    _ragged(row, len(fields), wanted), f"{self.data.name}, line {line}"
-                )
-                # Under a single name, more fields say that the header or delimiter is wrong.
-                if rejects is None or wanted == 1:
-                    raise error
-                names, values = self.layout.heading.names, [field or None for field in fields]
-                rejects.add(
-                    BadRow(error, None, names, values, row.decode().rstrip("\r\n")), self.context
-                )
-                rejected.update(range(line, line + height))
-            rows.append(row if len(fields) == wanted else b"\r\n" * height)
-            line += height
-        if (data := b"".join(rows)) == lines.data:
-            place = f"{self.data.name}, line {lines.first}"
-            raise DataError("the rows from here cannot be read", place)
-        return replace(lines, data=data), rejected
+    def _ragged(self, row: str, place: str) -> BadRow:
+        heading, fields = self.layout.heading, self.layout.syntax.fields(row.encode() + b"\n")
+        names = heading.names.copy()
+        error = DataError(_ragged(row, len(fields), len(names)), place)
+        # Under a single name, more fields say that the header or delimiter is wrong.
+        if self.context.rejects is None or len(names) == 1:
+            raise error
+        while names[-1] in heading.spare and fields[-1:] == [""]:
+            del names[-1], fields[-1]
+        return BadRow(error, None, names, [field or None for field in fields], row)
+
+    def _without_overlong(
+        self, columns: list[pa.Array], origin: Origin
+    ) -> tuple[list[pa.Array], Origin, list[BadRow]]:
+        """Where rows end in a separator, some may have a value after it."""
+        names, width = self.layout.heading.names, self._header_fields
+        is_long = np.array([*map(any, zip(*(c.to_pylist() for c in columns[width:]), strict=True))])
+        rows = zip(
+            *(c.filter(arrays.from_numpy(is_long)).to_pylist() for c in columns), strict=True
+        )
+        reason = "stands beyond the header's last name. Quote what holds the delimiter"
+        overlong = []
+        for index, fields in zip(np.flatnonzero(is_long).tolist(), rows, strict=True):
+            at = next(at for at in range(width, len(fields)) if fields[at])
+            error = DataError(reason, origin.place(index), names[at], fields[at])
+            if self.context.rejects is None:
+                raise error
+            row = self.layout.syntax.delimiter.join(field or "" for field in fields)
+            overlong.append(BadRow(error, None, names[:width], fields, row))
+        kept = arrays.from_numpy(~is_long)
+        return [column.filter(kept) for column in columns], origin.only(kept), overlong
+
+
+def _skip(refused: dict[int, str], first: int, row: Any) -> str:
+    refused[row.number - first] = row.text
+    return "skip"
 
 
 @lru_cache(maxsize=16)
@@ -195,11 +216,11 @@ def _arrow_options(
     )
 
 
-def _ragged(row: bytes, count: int, wanted: int) -> str:
+def _ragged(row: str, count: int, wanted: int) -> str:
     advice = "Quote a value that holds the delimiter, or set the delimiter, skip or header option"
     if count == 1:
         advice = "If it is a footnote, set skip_footer. Else check the delimiter option"
     return (
-        f"{excerpt(row[:400].decode(errors='replace').rstrip())} has {count} "
+        f"{excerpt(row[:400].rstrip())} has {count} "
         f"field{'s' * (count != 1)} where the header has {wanted}. {advice}"
     )

@@ -57,12 +57,6 @@ class Syntax:
         mark = b"" if self.spaced or self.escape else self._quote
         return [(self._unquoted(f) if f.startswith(mark) else f).decode() for f in fields]
 
-    def row_of(self, count: int) -> re.Pattern[bytes]:
-        """Matches a row of that many fields, much faster than `fields` counts them."""
-        field = b"%s(?>%s)" % (self._spaces, self._value)
-        others = b"(?:%s%s){%d}+" % (field, re.escape(self._byte), count - 1)
-        return re.compile(others + field + rb"(?:\r\n?|\n)")
-
     def is_blank(self, row: bytes) -> bool:
         return not row.strip(b" \t\r\n" + self._byte)
 

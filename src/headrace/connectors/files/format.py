@@ -103,6 +103,8 @@ class Format(Connector):
             file = context.once("input", lambda: Input(location, self.codec))
             return _FileTable(self, file.name, [file], options)
         files, others = context.once("files", lambda: files_of(location, self))
+        if rejects := context.rejects:
+            files = [f for f in files if not (f.path and rejects.owns(f.path))] or files
         if not files:
             raise HeadraceError(f"there is no file {'in ' * location.is_folder}{location}")
         if others:
@@ -190,12 +192,16 @@ class _FileTable(Table):
                 data = stack.enter_context(files[0].open())
                 scan = stack.enter_context(format.scan(data, options, context, final))
             if options.source_column:
-                scan = self._with_source_column(scan, options.source_column)
+                scan = self._with_source_column(scan, options.source_column, context)
             yield scan
 
-    def _with_source_column(self, scan: Scan, column: str) -> Scan:
+    def _with_source_column(self, scan: Scan, column: str, context: Context) -> Scan:
         from headrace.connectors.files.many import with_file_columns
+        from headrace.connectors.rejects_format import SOURCE
+        from headrace.connectors.reloading import with_first_source
 
+        if SOURCE in scan.schema.names:
+            return with_first_source(scan, column, context)
         if find(column, scan.schema.names):
             raise UsageError(
                 f"there is a column {column!r} already. Give source_column another name"

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -15,6 +15,7 @@ from headrace.connectors.files.format import Inferring, Output, Stored, Writer
 from headrace.connectors.files.options import InferringOptions, check_encoding
 from headrace.connectors.files.records import Records
 from headrace.connectors.files.source import Bytes
+from headrace.connectors.reloading import options_for
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError
 from headrace.table import arrays, types
@@ -22,7 +23,7 @@ from headrace.table.batch import Batch, Origin
 from headrace.table.cells import Block, Piece
 from headrace.table.evidence import Evidence
 from headrace.table.inference import Untyped
-from headrace.table.rejects import BadRow, sift
+from headrace.table.rejects import BadRow, sift_rows
 from headrace.table.render import json_objects
 from headrace.table.types import Type
 from headrace.table.written import Style
@@ -45,6 +46,7 @@ class JsonLines(Inferring):
     read_options = JsonLinesOptions
 
     def untyped(self, data: Bytes, options: JsonLinesOptions, context: Context) -> Untyped[Any]:
+        options = options_for(data, options)
         return lines_of(data, options.encoding, options.reader(), context)
 
     def writer(self, output: Output, schema: pa.Schema, options: WriteOptions) -> Writer:
@@ -92,17 +94,17 @@ def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> 
 
     def split(lines: text.Lines, known: Mapping[str, Evidence]) -> Block:
         piece = cut(lines)
-        if (rejects := context.rejects) is None:
+        if context.rejects is None:
             return piece.block(known)
         filled, origin = piece.values, piece.origin
 
         def attempt(kept: pa.Array) -> Block:
             return records.block(list(compress(filled, kept.to_pylist())), origin.only(kept), known)
 
-        def rejected(index: int, error: DataError) -> None:
-            rejects.add(BadRow(error, text=filled[index].decode()), context)
-
-        return sift(attempt, origin, len(filled), rejected)
+        errors: dict[int, DataError] = {}
+        block = sift_rows(attempt, origin, len(filled), errors.update)
+        unread = [BadRow(error, text=filled[index].decode()) for index, error in errors.items()]
+        return replace(block, unread=unread)
 
     return Untyped(data.name, chunks, split, open_columns=True, cut=cut)
 

@@ -6,7 +6,7 @@ taken apart in the same way, one level at a time.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -20,7 +20,7 @@ from headrace.connectors.files.options import InferringOptions
 from headrace.connectors.files.tokens import BadToken, Tokens, TooManyKeys, members_of
 from headrace.flow.errors import DataError, HeadraceError, excerpt
 from headrace.table import arrays, types
-from headrace.table.batch import Origin
+from headrace.table.batch import BadRows, Origin
 from headrace.table.cells import Block, Cells, Column, Doubt, Piece
 from headrace.table.declared import Declared
 from headrace.table.evidence import MOST_MEMBERS, Evidence, examine
@@ -62,7 +62,8 @@ class Records:
                 else:
                     cells[name] = self._cells(tokens, known.get(name), 0)
         except BadToken as bad:
-            raise DataError(bad.reason, origin.place(bad.index), name) from None
+            each = partial(_errors, BadToken(bad.index, bad.reason), bad.others, origin, name)
+            raise BadRows.among(each) from None
         except TooManyKeys:
             reason = f"the rows from here have over {MOST_NAMES} different keys"
             raise HeadraceError(f"{origin.place(0)}: {reason}. Are they data, not names?") from None
@@ -136,6 +137,12 @@ class Records:
             return Column(lists, tokens.text)
 
         return Cells(tokens.text, Evidence(element=part.evidence), settle=settle)
+
+
+def _errors(
+    first: BadToken, others: Iterable[BadToken], origin: Origin, name: str | None
+) -> Iterator[DataError]:
+    return (DataError(bad.reason, origin.place(bad.index), name) for bad in chain([first], others))
 
 
 def _part(cells: Cells, total: Evidence) -> pa.Array:

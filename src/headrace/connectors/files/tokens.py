@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from operator import attrgetter
@@ -44,8 +43,9 @@ _decode_string = msgspec.json.Decoder(str).decode
 
 
 class BadToken(Exception):
-    def __init__(self, index: int, reason: str) -> None:
-        self.index, self.reason = index, reason
+    def __init__(self, index: int, reason: str, others: Iterable[BadToken] = ()) -> None:
+        """`others` are the later ones that are bad in a like way. They are found on demand."""
+        self.index, self.reason, self.others = index, reason, others
 
 
 class TooManyKeys(Exception):
@@ -167,12 +167,16 @@ def members_of(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
         columns = _of_any_keys(objects, most)
     # A key that is given twice loses a value, and then the colons do not add up.
     if sum(tokens.colons(key) for key, tokens in columns.items()) != _colons(b"".join(objects)):
-        for index, spelled in enumerate(objects):
-            pairs = json.loads(spelled, object_pairs_hook=list, parse_int=str, parse_float=str)
-            if (repeated := first_repeat(key for key, _ in pairs)) is not None:
-                reason = f"the key {repeated!r} is given twice, and a column holds one value"
-                raise BadToken(index, reason)
+        for first in (repeats := _with_repeated_keys(objects)):
+            raise BadToken(first.index, first.reason, repeats)
     return columns
+
+
+def _with_repeated_keys(objects: Sequence[Any]) -> Iterator[BadToken]:
+    for index, spelled in enumerate(objects):
+        pairs = json.loads(spelled, object_pairs_hook=list, parse_int=str, parse_float=str)
+        if (key := first_repeat(key for key, _ in pairs)) is not None:
+            yield BadToken(index, f"the key {key!r} is given twice, and a column holds one value")
 
 
 def with_quoted_nan(spelled: bytes) -> bytes:
@@ -195,14 +199,28 @@ def _decoder(keys: tuple[str, ...]) -> Callable[[Any], Any]:
 
 
 def _of_any_keys(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
-    rows = [_members(index, spelled) for index, spelled in enumerate(objects)]
+    try:
+        rows = [_members(index, spelled) for index, spelled in enumerate(objects)]
+    except BadToken as bad:
+        raise BadToken(bad.index, bad.reason, _broken(objects, bad.index + 1)) from None
     return {key: Tokens.of([row.get(key, _ABSENT) for row in rows]) for key in _keys(rows, most)}
+
+
+def _broken(objects: Sequence[Any], start: int) -> Iterator[BadToken]:
+    for index in range(start, len(objects)):
+        try:
+            _members(index, objects[index])
+        except BadToken as bad:
+            yield BadToken(index, bad.reason)
 
 
 def _members(index: int, spelled: bytes) -> dict[str, msgspec.Raw]:
     try:
-        with suppress(ValueError):
+        try:
             return _decode_members(spelled)
+        except ValueError:
+            if b"NaN" not in spelled and b"Infinity" not in spelled:
+                raise
         return _decode_members(with_quoted_nan(spelled))
     except RecursionError:
         raise BadToken(index, "the record is nested too deeply") from None
