@@ -14,6 +14,13 @@ from headrace.flow.secrets import without_password
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?://(.*)", re.DOTALL)
 _MISTYPED_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?:/(?!/)")
 _FILE_SCHEMES = ("sqlite", "duckdb")
+REMOTE_SCHEMES = {
+    "s3": "s3",
+    **dict.fromkeys(["gs", "gcs"], "gcs"),
+    **dict.fromkeys(["az", "abfs", "abfss"], "azure"),
+    "sftp": "sftp",
+}
+"""Those of files that are kept elsewhere, each with its extra."""
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
 
@@ -67,6 +74,10 @@ class Location:
     def _unpacked(self) -> Path:
         path = Path(self.text)
         return path.with_suffix("") if path.suffix.lower() in CODECS else path
+
+    @property
+    def is_remote(self) -> bool:
+        return self.scheme in REMOTE_SCHEMES
 
     @property
     def is_folder(self) -> bool:

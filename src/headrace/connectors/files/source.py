@@ -27,11 +27,14 @@ class Content(Protocol):
     """One version of a file."""
 
     size: int
+    is_remote: bool
 
     def read_into(self, buffer: Any, offset: int) -> int: ...
 
 
-class _OnDisk:
+class OnDisk:
+    is_remote = False
+
     def __init__(self, name: str, descriptor: int) -> None:
         self._name, self._descriptor = name, descriptor
         self._version = self._current_version()
@@ -49,6 +52,8 @@ class _OnDisk:
 
 
 class InMemory:
+    is_remote = False
+
     def __init__(self, data: bytes) -> None:
         self.data, self.size = data, len(data)
 
@@ -67,7 +72,7 @@ class Bytes:
 
     def __init__(self, name: str, content: Content | int, codec: str | None = None) -> None:
         """A number is the descriptor of a file on disk."""
-        self.content = _OnDisk(name, content) if isinstance(content, int) else content
+        self.content = OnDisk(name, content) if isinstance(content, int) else content
         self.name, self.codec, self.size = name, codec, self.content.size
 
     def held(self) -> Bytes:
