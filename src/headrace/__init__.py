@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from headrace.connectors.custom.registering import connector
     from headrace.connectors.documents.steps import store, stored
     from headrace.connectors.handle import connect, execute
+    from headrace.connectors.http.step import fetch
     from headrace.connectors.steps import read, write
     from headrace.flow.branches import When, choose, route, when
     from headrace.flow.containers import batchable
@@ -83,6 +84,7 @@ __all__ = [
     "each_slice",
     "execute",
     "fanout",
+    "fetch",
     "filter_each",
     "flatten",
     "pipeline",
@@ -112,6 +114,7 @@ _LAZY = {
     "headrace.connectors.custom.registering": ["connector"],
     "headrace.connectors.documents.steps": ["store", "stored"],
     "headrace.connectors.handle": ["connect", "execute"],
+    "headrace.connectors.http.step": ["fetch"],
     "headrace.connectors.steps": ["read", "write"],
     "headrace.flow.branches": ["When", "choose", "route", "when"],
     "headrace.flow.containers": ["batchable"],

@@ -48,7 +48,7 @@ def passwords_in(text: str) -> dict[str, str]:
     parts = {}
     if web := _WEB.search(text):
         parts = {pair[0]: f"{pair[1]}***" for pair in _PAIR.finditer(web[2])}
-        parts |= {f"{web[1]}@": "***@"} if web[1] else {}
+        parts |= {web[1]: "***"} if web[1] else {}
     return parts | {form: "***" for password in found for form in (password, unquote(password))}
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from headrace.flow.context import Context
 from headrace.flow.errors import StepError
+from headrace.flow.rejects import attempt_at_rows
 from headrace.flow.state import StepState
 from headrace.flow.story import table_summary
 from headrace.flow.streams import Stream
@@ -39,7 +40,7 @@ class Traced(Table):
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
         context = self._begin(context)
-        with ExitStack() as stack:
+        with attempt_at_rows(context), ExitStack() as stack:
             with self.state.blamed():
                 scan = stack.enter_context(self.table.open(context, final=final))
             self.state.story.output = context.mask(table_summary(types_of(scan.schema).items()))
@@ -57,7 +58,12 @@ class Traced(Table):
             yield from super().streamed(context)
             return
         state, before = self.state, self.table.made_by
-        with state.blamed(), closing(self.table.streamed(self._begin(context))) as rows:
+        context = self._begin(context)
+        with (
+            attempt_at_rows(context),
+            state.blamed(),
+            closing(self.table.streamed(context)) as rows,
+        ):
             for row in rows:
                 state.add_rows(1)
                 yield row
