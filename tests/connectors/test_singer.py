@@ -190,14 +190,17 @@ def test_an_append_takes_once_what_an_incremental_tap_repeats(sqlite):
     assert [row["id"] for row in sqlite.rows()] == [1, 2, 3]
 
 
-def test_a_retry_after_the_commit_appends_nothing(sqlite):
+def test_a_retry_after_the_commit_appends_nothing_and_skips_nothing(sqlite):
     tap(schema(), record(id=1), state(at=1))
 
     def fails_once(loaded, context: hr.Context):
+        tap(schema(), record(id=2), state(at=2))
         assert context.attempt > 1
 
     (hr.read(URL) >> sqlite.sink(mode="append") >> fails_once).retry(2, delay=0).run()
     assert sqlite.texts() == [("1", None)]
+    sqlite.load(hr.read(URL), mode="append")
+    assert calls()[-1]["state"] == '{"at":1}'
 
 
 def test_the_config_is_in_no_argument_file_message_or_record(cli, tmp_path):

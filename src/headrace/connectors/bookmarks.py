@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import blake2b, sha256
@@ -52,6 +52,6 @@ def packed(digests: bytes | bytearray) -> str:
     return base64.b64encode(digests).decode()
 
 
-def unpacked(text: str) -> Counter[bytes]:
+def unpacked(text: str) -> Iterator[bytes]:
     digests = base64.b64decode(text)
-    return Counter(digests[at : at + DIGEST_BYTES] for at in range(0, len(digests), DIGEST_BYTES))
+    return (digests[at : at + DIGEST_BYTES] for at in range(0, len(digests), DIGEST_BYTES))

@@ -92,6 +92,13 @@ def test_stamps_are_ordered_by_value_and_sent_as_they_were_spelled(api, sqlite):
     assert (counts, api.asked[1].query) == ([3, 0], {"since": "200"})
 
 
+def test_date_format_gives_the_order_even_of_digits(api, sqlite):
+    days = ["31012024", "01022024", "02022024"]
+    url = api.serve([{"id": n, "at": day} for n, day in enumerate(days)])
+    assert [load(sqlite, url, date_format="%d%m%Y") for _ in range(2)] == [3, 0]
+    assert api.asked[1].query == {"since": "01022024"}
+
+
 def test_the_bookmark_commits_only_with_the_rows(api, database):
     url = serve(api, rows := [{"id": 0, "at": at(0)}])
     load(database, url)

@@ -58,6 +58,15 @@ def test_each_row_comes_once_whatever_the_sizes(api, style, count, most, size):
     assert read(url, paginate=style, page_size=size) == rows_of(count)
 
 
+@pytest.mark.parametrize("around", ["{}", "<items>{}</items>"])
+def test_an_xml_page_of_one_record_or_none_is_no_record_itself(api, around):
+    inner = [around.format(f"<item><id>{n}</id><total>7</total></item>") for n in (0, 1)]
+    pages = [f"<r><next>/2</next>{inner[0]}</r>", f"<r><next/>{inner[1]}</r>"]
+    url = api.serve_in_turn(*(Answer(page, type="text/xml") for page in pages))
+    assert read(url, paginate="next") == [{"id": n, "total": 7} for n in (0, 1)]
+    assert read(api.serve(Answer("<r><total>0</total></r>", type="text/xml"))) == []
+
+
 def test_the_parameters_have_the_usual_names_or_the_users(api):
     url = api.serve_in_turn(rows_of(2), [])
     read(url, paginate="offset", page_size=2)
@@ -110,6 +119,8 @@ def test_a_link_header_in_any_spelling(api, link):
         ({"nextPageToken": "abc"}, {}, "paginate=cursor"),
         ({"meta": {"next_page": 2}}, {}, "paginate=page"),
         ({"page": 1, "total_pages": 4}, {}, "one of 4 pages"),
+        ({"offset": "itr1/rec2"}, {}, "paginate=cursor"),
+        ({"total": {"value": 50}}, {}, "has 50 records"),
         ({"has_more": True}, {}, "there is more"),
         ({"total": 50}, {}, "has 50 records, and 2 were read"),
         ({}, {"X-Total-Count": "50"}, "has 50 records"),
@@ -133,7 +144,7 @@ def test_nor_is_one_in_xml_or_csv(api):
 @pytest.mark.parametrize(
     "beside",
     [
-        {"next": None, "count": 2},
+        {"next": None, "count": 2, "offset": 5},
         {"has_more": False, "next_cursor": "c", "total": 2},
         {"total_pages": 1, "next_cursor": 0},
     ],

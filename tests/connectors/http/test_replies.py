@@ -78,6 +78,23 @@ def test_gzip_is_unpacked_and_must_be_whole(api):
     assert len(read(api.serve(Answer(packed, type="text/csv", headers=headers)))) == 5000
     url = api.serve(Answer(packed[:-12], type="text/csv", headers=headers))
     assert "cannot be unpacked" in failure(url)
+    twice = Answer(gzip.compress(packed), type="text/csv", headers=headers)
+    assert len(read(api.serve(twice))) == 5000
+
+
+def test_a_long_reply_goes_through_a_file(api):
+    rows = [{"id": n, "v": "x" * 1000} for n in range(3000)]
+    assert read(api.serve({"data": rows, "next": None})) == rows
+
+
+def test_a_proxy_is_taken_from_the_environment(api, foreign, monkeypatch):
+    monkeypatch.setenv("http_proxy", foreign.url)
+    url = api.serve(rows_of(1))
+    foreign.serve(rows_of(2))
+    assert read(url) == rows_of(1)
+    monkeypatch.setenv("no_proxy", "other")
+    assert read(url) == rows_of(2)
+    assert foreign.asked[0].target == url
 
 
 @pytest.mark.parametrize(

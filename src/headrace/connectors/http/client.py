@@ -6,28 +6,30 @@ import logging
 import random
 import re
 import ssl
-import tempfile
 import time
-import weakref
-from collections.abc import Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Self, TypeVar
+from urllib.parse import urljoin
 
 import httpx
 
 from headrace.connectors.files.source import Bytes
+from headrace.connectors.http.connections import Connections
 from headrace.connectors.http.credentials import Credentials
 from headrace.connectors.http.options import RequestOptions
 from headrace.connectors.http.requests import Request, parsed
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.errors import HeadraceError
 from headrace.flow.pace import RateLimit
 from headrace.flow.scope import Job, Scope
+
+T = TypeVar("T")
 
 MOST_REDIRECTS = 10
 
@@ -35,14 +37,12 @@ _TRANSIENT = {408, 425, 429, 500, 502, 503, 504, *range(520, 525)}
 _REDIRECTS = {301, 302, 303, 307, 308}
 _KEEP_THE_METHOD = {307, 308}
 _LONGEST_BACKOFF = 30
+_NOTICEABLE_SECONDS = 2
 _HEAD_BYTES = 64 << 10
 _QUOTED_CHARACTERS = 300
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!][^>]*>\s*)*?<(?:!doctype\s+)?html[\s>]", re.I)
-_PACKED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 
-# httpx logs each URL with its query, where a key may stand.
-_is_ours: ContextVar[bool] = ContextVar("headrace_request", default=False)
-logging.getLogger("httpx").addFilter(lambda record: not _is_ours.get())
+_may_block: ContextVar[bool] = ContextVar("headrace_abandonable", default=False)
 
 
 class StatusError(HeadraceError):
@@ -77,15 +77,14 @@ class Client:
         self.mask = self._credentials.mask
         self._limit = RateLimit(options.rate) if options.rate else None
         self._quiet_until = 0.0
-        unlimited = httpx.Limits(max_connections=None, max_keepalive_connections=None)
-        self._http = httpx.Client(timeout=options.timeout, limits=unlimited)
+        self._connections = Connections(options.timeout, self.context.scope)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-        self._http.close()
+        self._connections.close()
 
     def stop(self) -> None:
         self.context.scope.cancel()
@@ -118,6 +117,29 @@ class Client:
             may_renew = True
             self._back_off(tries, told, problem)
 
+    def abandonable(self, work: Callable[[], T]) -> T:
+        """In a thread of its own, since nothing wakes one that waits for a socket.
+
+        Each request gets one, unless all of them are made inside such work.
+        """
+        if _may_block.get():
+            return work()
+
+        def marked() -> T:
+            _may_block.set(True)
+            return work()
+
+        scope, changes = self.context.scope, SimpleQueue[None]()
+        wake = partial(changes.put, None)
+        job = Job(marked, "headrace-request", then=wake)
+        with scope.watching(wake):
+            while not job.done:
+                scope.raise_if_cancelled()
+                with suppress(Empty):
+                    changes.get(timeout=0.25)
+        result: T = job.result()
+        return result
+
     def quote(self, said: bytes | str) -> str:
         """What a server says, fit for a message."""
         text = self.mask(said if isinstance(said, str) else said.decode(errors="replace"))
@@ -126,8 +148,8 @@ class Client:
 
     def led_to(self, request: Request, base: httpx.URL, link: str, name: str) -> Request:
         try:
-            url = parsed(str(base.join(link)))
-        except (UsageError, httpx.InvalidURL, ValueError):
+            url = parsed(urljoin(str(base), link))
+        except ValueError:
             raise HeadraceError(f"{name} points to something that is no HTTP URL") from None
         if request.body is not None and not self._credentials.belong_at(url):
             raise HeadraceError(
@@ -141,7 +163,9 @@ class Client:
         delay = min(self._options.retry_delay * 2 ** min(tries - 1, 30), _LONGEST_BACKOFF)
         self._quiet_until = max(self._quiet_until, time.monotonic() + (told or 0))
         self.context.count("retries")
-        self.context.log.debug("%s. Trying again", problem)
+        wait = max(delay, told or 0)
+        level = logging.INFO if wait >= _NOTICEABLE_SECONDS else logging.DEBUG
+        self.context.log.log(level, "%s. Trying again in %.0f s", problem, wait)
         self.context.sleep(delay * random.uniform(0.75, 1))
 
     def _followed(
@@ -150,9 +174,8 @@ class Client:
         for _ in range(MOST_REDIRECTS + 1):
             self._wait_for_turn()
             url, headers = self._credentials.applied(request.url)
-            reply = self._abandonable(
-                self._prepared(request, url, {**(delivery or {}), **headers}), name
-            )
+            prepared = self._prepared(request, url, {**(delivery or {}), **headers})
+            reply = self.abandonable(partial(self._exchange, prepared, name))
             if reply.status not in _REDIRECTS or "location" not in reply.headers:
                 return reply, headers
             if reply.status not in _KEEP_THE_METHOD and request.method != "GET":
@@ -179,41 +202,11 @@ class Client:
         headers |= given
         content = request.content(headers.get("content-type", ""))
         encoded = {name.encode(): value.encode() for name, value in headers.items()}
-        # Not by way of the client, which would add the cookies of other origins on that host.
         return httpx.Request(request.method, url, headers=encoded, content=content)
 
-    def _abandonable(self, request: httpx.Request, name: str) -> Reply:
-        """In a thread of its own, since nothing wakes one that waits for a socket."""
-        scope, changes = self.context.scope, SimpleQueue[None]()
-        wake = partial(changes.put, None)
-        self.context.count("requests")
-        job = Job(partial(self._exchange, request, name), "headrace-request", then=wake)
-        with scope.watching(wake):
-            while not job.done:
-                scope.raise_if_cancelled()
-                with suppress(Empty):
-                    changes.get(timeout=0.25)
-        reply: Reply = job.result()
-        return reply
-
     def _exchange(self, request: httpx.Request, name: str) -> Reply:
-        _is_ours.set(True)
-        file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the reply's data)
-        try:
-            with closing(self._http.send(request, stream=True)) as response:
-                # Raw, since httpx would not notice that gzip is cut short, nor limit its size.
-                for chunk in response.iter_raw():
-                    self.context.scope.raise_if_cancelled()
-                    file.write(chunk)
-            file.flush()
-        except BaseException:
-            file.close()
-            raise
-        file.seek(0)
-        start = file.read(4)
-        codec = next((codec for mark, codec in _PACKED.items() if start.startswith(mark)), None)
-        data = Bytes(name, file.fileno(), codec)
-        weakref.finalize(data, file.close)
+        self.context.count("requests")
+        response, data = self._connections.exchange(request, name)
         return Reply(response.status_code, response.headers, request.url, data)
 
     def _post(self, request: Request, options: RequestOptions, name: str) -> bytes:

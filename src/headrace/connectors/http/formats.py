@@ -11,6 +11,8 @@ from headrace.connectors.options import checked_options
 from headrace.connectors.registry import connector_for, format_by_suffix
 from headrace.flow.errors import HeadraceError, UsageError
 
+DESCRIBING = ("content-type", "content-disposition")
+
 # By the last part of the media type, as in application/vnd.api+json and text/x-csv.
 _SUBTYPES = {
     **{name: name for name in ("json", "jsonl", "ndjson", "xml", "csv", "parquet")},
@@ -34,17 +36,26 @@ def format_named(name: str) -> Format:
     return found
 
 
-def format_of(reply: Reply, given: str | None) -> Format:
-    """By the user's word, else the media type, else the name of the file."""
-    name, described = reply.data.name, _described(reply)
+def require_data(reply: Reply) -> None:
+    name = reply.data.name
     if reply.status == _ACCEPTED:
         raise HeadraceError(f"{name} answered 202, so its data is not ready yet")
     if reply.headers.get("content-encoding", "identity").lower() not in _READABLE_ENCODINGS:
         raise HeadraceError(f"{name} is packed in a way that was not asked for")
-    if reply.is_html or (given is None and described.get_content_type() == "text/html"):
+    if reply.is_html:
         raise HeadraceError(
-            f"{name} answered {reply.status} with an HTML page, not with data. Is it an error "
-            "page, or one to log in?" + (" If it is data, set format" * (not reply.is_html))
+            f"{name} answered {reply.status} with an HTML page, not with data. "
+            "Is it an error page, or one to log in?"
+        )
+
+
+def format_of(reply: Reply, given: str | None) -> Format:
+    """By the user's word, else the media type, else the name of the file."""
+    name, described = reply.data.name, _described(reply)
+    if given is None and described.get_content_type() == "text/html":
+        raise HeadraceError(
+            f"{name} answered {reply.status} with an HTML page, as its Content-Type says. "
+            "If it is data, set the format option"
         )
     subtype = described.get_content_subtype().rpartition("+")[2].removeprefix("x-")
     if named := given or _SUBTYPES.get(subtype):
@@ -68,6 +79,6 @@ def options_for(format: Format, reply: Reply, options: ReplyOptions) -> Any:
 
 def _described(reply: Reply) -> Message:
     message = Message()
-    for name in ("content-type", "content-disposition"):
+    for name in DESCRIBING:
         message[name] = reply.headers.get(name, "")
     return message

@@ -7,15 +7,20 @@ the highest, and tell the records above it from those already loaded by their ha
 from __future__ import annotations
 
 import base64
+import math
 import re
 import time
+from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from headrace.connectors.bookmarks import MOST_REMEMBERED, Bookmark, digest_of, packed, unpacked
@@ -31,6 +36,7 @@ from headrace.table.spool import Spool
 
 _NUMBER = re.compile(r"-?[0-9]{1,60}(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _MILLISECONDS = (10**12, 10**13)  # the years 2001 to 2286
+_ORDERS = "<f8"
 _FURTHEST_ZONE = 14 * 3600
 _NO_SELECTORS = ("accept", "user-agent", "content-type", "cookie")
 
@@ -49,6 +55,23 @@ class News:
     runs: Spool
     count: int
     position: dict[str, Any]
+
+
+class _Seen:
+    """The hashes of the records above `since`, and roughly their values."""
+
+    def __init__(self) -> None:
+        self.count, self._digests, self._orders = 0, bytearray(), array("d")
+
+    def add(self, digest: bytes, order: float) -> None:
+        self.count += 1
+        if self.count <= MOST_REMEMBERED:
+            self._digests += digest
+            self._orders.append(order)
+
+    def stored(self) -> dict[str, str]:
+        orders = np.array(self._orders, _ORDERS).tobytes()
+        return {"seen": packed(self._digests), "orders": packed(orders)}
 
 
 class Position:
@@ -76,33 +99,36 @@ class Position:
         """`seconds` is how long the reading took. Meanwhile, a page that was read could change."""
         old, stamps = self._stamp(self.since, 0), Spool(self._stamps(runs()))
         since = self._next_since(stamps, old, seconds)
-        loaded = {spelled: unpacked(hashes) for spelled, hashes in self.old.get("seen", {}).items()}
-        seen: dict[str, bytearray] = {}
-        fresh, count, remembered = Spool(), 0, 0
+        loaded, seen = Counter(unpacked(self.old.get("seen", ""))), _Seen()
+        fresh, count = Spool(), 0
         for records, own in zip(runs(), stamps, strict=True):
             new = []
             for record, stamp in zip(records, own, strict=True):
                 if not _is_above(stamp, old):
                     continue
-                spelled, is_kept = stamp.spelled if stamp else "", _is_above(stamp, since)
-                digest = digest_of(record) if is_kept or spelled in loaded else b""
-                remembered += is_kept
-                if is_kept and remembered <= MOST_REMEMBERED:
-                    seen.setdefault(spelled, bytearray()).extend(digest)
-                if spelled in loaded and loaded[spelled][digest] > 0:
-                    loaded[spelled][digest] -= 1
+                is_kept = _is_above(stamp, since)
+                digest = digest_of(record) if is_kept or loaded else b""
+                if is_kept:
+                    seen.add(digest, float(stamp.order) if stamp else math.inf)
+                if loaded[digest]:
+                    loaded[digest] -= 1
                 else:
                     new.append(record)
             fresh.append(new)
             count += len(new)
         if self._appends:
-            self._require_memory(remembered)
-            # One that was missing from this reply may be in the next.
-            for spelled, left in loaded.items():
-                if _is_above(self._stamp(spelled or None, 0), since) and +left:
-                    seen.setdefault(spelled, bytearray()).extend(b"".join(left.elements()))
-        known = {spelled: packed(hashes) for spelled, hashes in seen.items()}
-        return News(fresh, count, {"since": since and since.spelled, "seen": known})
+            self._carry_over(loaded, seen, since)
+            self._require_memory(seen.count)
+        return News(fresh, count, {"since": since and since.spelled, **seen.stored()})
+
+    def _carry_over(self, missing: Counter[bytes], seen: _Seen, since: _Stamp | None) -> None:
+        """A loaded record that this read lacked may be in the next, and must not be added again."""
+        orders = np.frombuffer(base64.b64decode(self.old.get("orders", "")), _ORDERS).tolist()
+        floor = float(since.order) if since else -math.inf
+        for digest, order in zip(unpacked(self.old.get("seen", "")), orders, strict=True):
+            if missing[digest] and order >= floor:
+                missing[digest] -= 1
+                seen.add(digest, order)
 
     def _stamps(self, runs: Iterable[list[bytes]]) -> Iterator[list[_Stamp | None]]:
         first, has_field = 1, False
@@ -117,13 +143,13 @@ class Position:
     def _stamp(self, value: object, number: int) -> _Stamp | None:
         if value is None or value == "":
             return None
-        spelled, format = str(value), self._options.date_format
-        if _NUMBER.fullmatch(spelled):
+        spelled, format, moment = str(value), self._options.date_format, None
+        with suppress(ValueError):
+            moment = datetime.strptime(spelled, format) if format else None
+        if moment is None and _NUMBER.fullmatch(spelled):
             return _Stamp(Decimal(spelled), spelled)
         try:
-            moment = (
-                datetime.strptime(spelled, format) if format else datetime.fromisoformat(spelled)
-            )
+            moment = moment or datetime.fromisoformat(spelled)
         except ValueError:
             reason = "is no number, nor a time in ISO form or in date_format, so it has no order"
             place = f"{self._name}, record {number}"

@@ -73,6 +73,9 @@ class RequestOptions:
     @property
     def secrets(self) -> dict[str, str]:
         given = [self.token, self.api_key, self.client_secret, self.password or self.user]
+        given += [self.user] * may_be_secret(
+            "user key", self.user or ""
+        )  # some APIs take one there
         for name, value in self.headers.items():
             given += [value, value.partition(" ")[2]] if may_be_secret(name, value) else []
         named = [*self.query.items(), *self.values.items()]

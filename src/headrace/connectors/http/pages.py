@@ -2,13 +2,15 @@
 
 import threading
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from headrace.connectors.files.format import Format
 from headrace.connectors.files.records import Records
 from headrace.connectors.http.client import Client, Reply
 from headrace.connectors.http.cutting import CsvCutter, Cutter, LineCutter
-from headrace.connectors.http.formats import format_of, options_for
+from headrace.connectors.http.formats import DESCRIBING, format_of, options_for, require_data
 from headrace.connectors.http.json_replies import JsonCutter
 from headrace.connectors.http.options import PagingOptions
 from headrace.connectors.http.signs import Signs
@@ -52,6 +54,8 @@ class Pages:
         }
         self._format: Format | None = None
         self._cutter: Cutter | None = None
+        self._known: tuple[object, Format, Any] | None = None
+        """The headers that described the last reply, and the format and options that they gave."""
         self._lock = threading.Lock()
 
     @property
@@ -63,16 +67,21 @@ class Pages:
         page = Page(Signs.of(reply.headers, options.next_path or options.cursor_path))
         if reply.status == NO_CONTENT:
             return page
-        format = format_of(reply, self._given)
+        require_data(reply)
+        described = tuple(map(reply.headers.get, DESCRIBING))
+        if (known := self._known) is None or known[0] != described:
+            found = format_of(reply, self._given)
+            self._known = known = described, found, options_for(found, reply, options)
+        _, format, reading = known
         if format.name in ENVELOPED and not reply.data.size:
             raise HeadraceError(f"{name} answered {reply.status}, but with no {format.name}")
         try:
-            self._keep(page, reply, format)
-        except UnknownNameError as absent:
+            self._keep(page, self._cutter_for(format, name).cut(reply.data, reading, page.signs))
+        except UnknownNameError:
             # Some APIs leave out a list that is empty. An error has none of a page's signs.
             has_signs = any(place.startswith("/") for place in page.signs.facts)
             is_empty = page.signs.total == 0 or (has_signs and not is_first)
-            if absent.kind == "option" or (is_first and not is_empty and not page.signs.error):
+            if is_first and not is_empty and not page.signs.error:
                 raise
             if not is_empty:
                 page.signs.error = page.signs.error or "it has no records"
@@ -85,10 +94,9 @@ class Pages:
             )
         return page
 
-    def _keep(self, page: Page, reply: Reply, format: Format) -> None:
-        cutter, options = self._cutter_for(format, reply), options_for(format, reply, self._options)
+    def _keep(self, page: Page, pieces: Iterable[list[bytes]]) -> None:
         waiting, size = list[bytes](), 0
-        for records in cutter.cut(reply.data, options, page.signs):
+        for records in pieces:
             self._client.context.checkpoint()
             together = b"".join(records)
             page.checksum = zlib.crc32(together, page.checksum)
@@ -105,8 +113,8 @@ class Pages:
             page.runs.append(len(self.spool))
             self.spool.append(records)
 
-    def _cutter_for(self, format: Format, reply: Reply) -> Cutter:
-        name, first = reply.data.name, self._format or format
+    def _cutter_for(self, format: Format, name: str) -> Cutter:
+        first = self._format or format
         if format.name != first.name:
             raise HeadraceError(f"{name} is {format.name}, and the first reply was {first.name}")
         if self._cutter is None:

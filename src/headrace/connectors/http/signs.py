@@ -14,13 +14,13 @@ _CURSORS = (
     r"next(page|continuation)?(cursor|token|marker|key)",
     r"(end|after)cursor|after|continuation(token)?|resumptiontoken|scrollid",
     r"next(page)?(offset|number)?",
-    r"cursor",
+    r"cursor|offset",
 )
 _MORE = (r"has(more|next)(pages?|results|items)?|more|moreresults|istruncated",)
 _LAST = (r"last|islast(page)?|done|endofstream",)
 _TOTALS = (
     r"total(count|results|items|records|elements|size|entries|hits|rows)|numfound|odatacount",
-    r"total",
+    r"total(value)?",
     r"count",
 )
 _PAGES = (r"(total|num|nb)pages|pagecount|lastpage|pages",)
@@ -69,7 +69,7 @@ class Signs:
         if self.named:
             return next(filter(self._is_named, self.facts), None)
         places = self._places(_LINKS if is_link else _CURSORS)
-        return next((place for place in places if self.facts[place] is not True), None)
+        return next(filter(self._may_lead_on, places), None)
 
     def text(self, place: str | None) -> str | None:
         value = self.facts.get(place or "")
@@ -79,7 +79,8 @@ class Signs:
     def onward(self) -> str | None:
         """The place of anything that leads to a further page."""
         places = self._places((*_LINKS, *_CURSORS))
-        return next((place for place in places if self.text(place) not in (None, "0", "-1")), None)
+        leading = filter(self._may_lead_on, places)
+        return next((place for place in leading if self.text(place) not in (None, "0", "-1")), None)
 
     @property
     def more(self) -> bool | None:
@@ -105,6 +106,11 @@ class Signs:
     @property
     def pages(self) -> int | None:
         return self._count(_PAGES)
+
+    def _may_lead_on(self, place: str) -> bool:
+        """An offset that is a number is the page's own, and any other is a cursor."""
+        is_own = _plain(place) == "offset" and _COUNT.fullmatch(self.text(place) or "0")
+        return not is_own and self.facts[place] is not True
 
     def _count(self, patterns: tuple[str, ...]) -> int | None:
         texts = (self.text(place) or "" for place in self._places(patterns))
@@ -136,5 +142,5 @@ def _plain(place: str) -> str:
     ('nextpage', 'totalcount', 'nexthref')
     """
     steps = re.sub(r"^x-(wp-|pagination-)?", "", place).lower().split("/")
-    is_inside = steps[-1].lstrip("@") in ("href", "url", "uri", "link")
+    is_inside = steps[-1].lstrip("@") in ("href", "url", "uri", "link", "value")
     return re.sub("[^a-z]", "", "".join(steps[-2 if is_inside else -1 :]))

@@ -14,7 +14,7 @@ import pyarrow as pa
 from headrace.connectors.files.format import inferred
 from headrace.connectors.files.records import Records
 from headrace.connectors.http.client import Client, Reply
-from headrace.connectors.http.formats import format_of, options_for
+from headrace.connectors.http.formats import format_of, options_for, require_data
 from headrace.connectors.http.incremental import News, Position
 from headrace.connectors.http.options import Paginate, SourceOptions
 from headrace.connectors.http.pages import ENVELOPED, NO_CONTENT, Pages
@@ -106,6 +106,7 @@ class Requested(Table):
         is_alone = style is Paginate.LINK and not (signs.link or signs.facts)
         if reply.status == NO_CONTENT or not (is_alone or style is Paginate.NONE):
             return None
+        require_data(reply)
         format = format_of(reply, self.format)
         if format.name in ENVELOPED:
             return None
@@ -114,6 +115,9 @@ class Requested(Table):
         return lambda context, final: format.scan(reply.data, options, context, final)
 
     def _download(self, paging: Paging, reply: Reply, client: Client) -> _Download:
+        return client.abandonable(lambda: self._paged(paging, reply, client))
+
+    def _paged(self, paging: Paging, reply: Reply, client: Client) -> _Download:
         pages, state = Pages(self.format, self.options, client), client.context.state
         count, runs = 0, 0
         for number, page in enumerate(paging.pages(reply, pages), 1):

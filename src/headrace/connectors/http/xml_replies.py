@@ -12,6 +12,7 @@ from headrace.connectors.http.cutting import Cutter
 from headrace.connectors.http.signs import Signs
 
 _ERRORS = ("error", "errors", "errorresponse", "fault")
+_ONE_RECORD_BYTES = 1 << 20
 
 
 class XmlCutter(Cutter):
@@ -20,6 +21,7 @@ class XmlCutter(Cutter):
 
     def cut(self, data: Bytes, options: Any, signs: Signs) -> Iterator[list[bytes]]:
         aside, path = self._aside(), self._path or options.records
+        path = path or _beside_signs(data, options.encoding)
         try:
             source = Xml().untyped(data, replace(options, records=path), aside)
         finally:  # the signs tell an empty page from an error
@@ -34,6 +36,26 @@ class XmlCutter(Cutter):
             if not self.reader:
                 self._path, self._root, self.reader = path, root, Records(options, options.style())
                 self._context.state.details["records"] = path
+
+
+def _beside_signs(data: Bytes, encoding: str | None) -> str | None:
+    """The records' path in a page of one or none, where no repeated element shows it."""
+    if data.size > _ONE_RECORD_BYTES:
+        return None
+    *_, (element, _, _) = growing(data, encoding)
+    signs, children = Signs(), list(element.iterchildren("*"))
+    for child in (child for child in children if not len(child)):
+        signs.note(f"/{local(child.tag)}", child.text)
+    others = [child for child in children if f"/{local(child.tag)}" not in signs.facts]
+    if not signs.facts or len(others) > 1 or (others and not len(others[0])):
+        return None
+    if not others:
+        return "record" if signs.total == 0 else None
+    path = [element, others[0]]
+    while len(path[-1]) == 1 and len(path[-1][0]):
+        path.append(path[-1][0])
+    is_list = len(path[-1]) > 1 and len({child.tag for child in path[-1]}) == 1
+    return None if is_list else "/".join(local(step.tag) for step in path)
 
 
 def _note_signs(data: Bytes, encoding: str | None, record: str, signs: Signs) -> str:

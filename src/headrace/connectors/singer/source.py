@@ -55,7 +55,11 @@ class Stream(Table):
         context.state.details["table"] = name
         bookmark, old, mode = self._bookmark(name)
         state = old.get("state")
-        output = self.kept.once(state, lambda: self._run(catalog, name, state, context))
+        # A load that has a bookmark leaves no receipt, and a tap may send its rows again.
+        if old.get("load") == context.occasion:
+            output = _described(Output(), catalog)
+        else:
+            output = self.kept.once(state, lambda: self._run(catalog, name, state, context))
         if bookmark and (output.state or state):
             sent = old.get("sent", "")
             if mode is not Mode.MERGE and output.key and output.is_incremental and output.count:
@@ -63,9 +67,6 @@ class Stream(Table):
             bookmark.keep({"state": output.state or state, "load": context.occasion, "sent": sent})
         elif output.state not in (None, "{}") and mode in (Mode.APPEND, Mode.MERGE):
             context.notice(f"only a database keeps the state of {tap.name}, so all was read")
-        # A load that has a bookmark leaves no receipt, and a tap may send rows again.
-        if old.get("load") == context.occasion:
-            output = replace(output, runs=Spool(), count=0)
         with _Typing(f"{name} of {tap.name}", output, tap).scan(context, final) as scan:
             yield replace(scan, key=output.key)
 
@@ -107,10 +108,16 @@ class Stream(Table):
                 f"{tap.name} sent nothing of {name!r}, not even its schema. "
                 "An older tap needs catalog_flag=properties"
             )
-        if catalog and not output.schemas:
-            key = entry.get("key_properties") or about(entry).get("table-key-properties") or ()
-            output.schemas, output.key = [entry["schema"]], tuple(key)
+        return _described(output, catalog)
+
+
+def _described(output: Output, catalog: Catalog | None) -> Output:
+    """Without a SCHEMA message, the catalog gives the columns and the key."""
+    if output.schemas or catalog is None:
         return output
+    entry = catalog.entry()
+    key = entry.get("key_properties") or about(entry).get("table-key-properties") or ()
+    return replace(output, schemas=[entry["schema"]], key=tuple(key))
 
 
 def _without_repeats(output: Output, before: str) -> tuple[Output, str]:
@@ -118,7 +125,7 @@ def _without_repeats(output: Output, before: str) -> tuple[Output, str]:
 
     With a key and a stamp in it, an equal record is the same row. Also gives this run's hashes.
     """
-    loaded, sent, runs, count = unpacked(before), bytearray(), Spool(), 0
+    loaded, sent, runs, count = set(unpacked(before)), bytearray(), Spool(), 0
     for records in output.runs:
         digests = list(map(digest_of, records))
         new = [one for one, digest in zip(records, digests, strict=True) if digest not in loaded]
