@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 from bisect import bisect_left
@@ -72,6 +73,9 @@ class RejectsFile:
                 f"max_rejects is a count or a share, such as 100 or 1%, not {excerpt(limit)}"
             )
         self.path, self._name, self._limit = location.path.resolve(), str(location), limit
+        folder = next(filter(Path.exists, self.path.parents))
+        if self.path.is_dir() or not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise UsageError(f"rejects cannot be written to {location}")
         self._most = int(found[1]) if found[1] and limit is not None else None
         self._percent = Fraction(found[2]) if found[2] else None
         self._format = FORMATS[location.suffix]
@@ -81,8 +85,9 @@ class RejectsFile:
         self._unsettled: set[_Attempt] = set()
         self._stale: set[str] = set()
         """How the rows begin that are on disk, though their attempt has been given up."""
+        self._final: set[str] = set()
+        """And those that a commit has made final."""
         self._total = self._unread = 0
-        self._seen: set[Any] = set()
         self.rows_read: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         """Both by occasion. The rows read are those that their reader did not refuse."""
@@ -109,13 +114,7 @@ class RejectsFile:
         if commits:
             self._commit(context)
 
-    def add(self, bad: BadRow, context: Context) -> None:
-        with self._lock:
-            if (identity := (self._attempt_of(context), bad.error.place)) not in self._seen:
-                self._seen.add(identity)
-                self.add_all([bad], context)
-
-    def add_all(self, rows: Sequence[BadRow], context: Context) -> None:
+    def add(self, rows: Sequence[BadRow], context: Context) -> None:
         for start in range(0, len(rows), _GROUP_ROWS):
             self._add(rows[start : start + _GROUP_ROWS], context)
         if rows and self._most is not None and self._total > self._most:
@@ -137,6 +136,9 @@ class RejectsFile:
         with self._lock:
             attempts = [one for some in self._attempts.values() for one in some]
             groups = [group for one in attempts for group in one.groups[one.flushed :]]
+            # A database refuses rows after the first flush, and those belong among the others.
+            unsettled = (g for one in self._unsettled for g in one.groups[: one.flushed])
+            self._stale |= {g.start for g in unsettled if groups and g.start not in self._final}
             if self._stale:
                 for path in takewhile(Path.exists, rejects_format.numbered_paths(self.path)):
                     rejects_format.withdraw(path, self._format, self._stale, context)
@@ -181,7 +183,8 @@ class RejectsFile:
             for one in [one for one in self._unsettled if not (one.is_open or one.has_failed)]:
                 one.is_committed = True
                 self._unsettled.remove(one)
-                for start in {group.start for group in one.groups}:
+                for start in {group.start for group in one.groups} - self._final:
+                    self._final.add(start)
                     context.receipts.keep(f"rejects/{start}", {"committed": True})
 
     def _attempt_of(self, context: Context) -> _Attempt:
@@ -270,7 +273,7 @@ class RejectsFile:
                 lines = (format.line(row, names) for row in self._in_order(groups))
                 if rejects_format.append(path, header, lines, context):
                     break
-        return self._name if path == self.path else path.name
+        return str(Path(self._name).with_name(path.name)) if path != self.path else self._name
 
     def _in_order(self, groups: Sequence[_Group]) -> Iterator[Kept]:
         """As in their source, where of two rows with one key the later counts."""

@@ -19,9 +19,7 @@ class Rejects(Protocol):
     def attempt(self, context: Context, *, commits: bool = False) -> AbstractContextManager[None]:
         """Around a step's work on its rows. What a failed attempt rejected is judged anew."""
 
-    def add(self, bad: Any, context: Context) -> None: ...
-
-    def add_all(self, rows: Sequence[Any], context: Context) -> None:
+    def add(self, rows: Sequence[Any], context: Context) -> None:
         """Take bad rows of the context's step."""
 
     def owns(self, path: Path) -> bool:
@@ -43,8 +41,7 @@ class Ignored:
     def owns(self, path: Path) -> bool:
         return False
 
-    def add(self, bad: Any, context: Context) -> None: ...
-    def add_all(self, rows: Sequence[Any], context: Context) -> None: ...
+    def add(self, rows: Sequence[Any], context: Context) -> None: ...
     def flush(self, context: Context) -> None: ...
     def settle(self, context: Context, *, replaces: bool = False) -> None: ...
 

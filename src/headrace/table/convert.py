@@ -14,6 +14,7 @@ from headrace.table.render import render, to_json
 from headrace.table.types import JSON, TEXT, Meaning, Type, digits
 
 AMBIGUOUS_NUMBER = "may have a decimal mark or a thousands mark. Set the decimal option to . or ,"
+_EITHER_MARK = r"\s*-?[1-9]\d{0,2}[.,]\d{3}(?:[eE].*)?\s*"
 
 
 def convert(array: pa.Array, source: Type, target: Type) -> pa.Array:
@@ -40,7 +41,8 @@ def _converted(array: pa.Array, source: Type, target: Type) -> pa.Array:
     if target.is_text:
         return render(array)
     if source.ambiguous and target.is_number and arrays.contains_any(array, b".,"):
-        raise Refused(pc.match_substring_regex(array, "[.,]"), AMBIGUOUS_NUMBER)
+        advice = " (and the types option, if the column holds other text too)"
+        refuse(arrays.matches(array, _EITHER_MARK), AMBIGUOUS_NUMBER + advice)
     if target.meaning is Meaning.JSON and not source.is_text:
         return to_json(array, source)
     if source.meaning is Meaning.JSON or (source.is_text and target.family == "nested"):

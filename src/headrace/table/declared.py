@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from typing import TypeAlias
 
@@ -14,7 +14,8 @@ from headrace.flow.errors import UsageError
 from headrace.flow.names import require
 from headrace.table import arrays, types
 from headrace.table.convert import convert
-from headrace.table.parse import ZONE, without_blanks
+from headrace.table.notation import Formatted
+from headrace.table.parse import DATE, ZONE, without_blanks
 from headrace.table.refusing import Refused, amended
 from headrace.table.render import render
 from headrace.table.types import Type
@@ -53,6 +54,7 @@ class Declared:
     type: Type
     format: str | None = None
     zone: str | None = None
+    takes_iso: bool = False
 
     @staticmethod
     def named(name: TypeName) -> Declared:
@@ -76,6 +78,11 @@ class Declared:
         zone = next((_zone(argument, found) for argument in arguments if "%" not in argument), None)
         return Declared(found, format, zone)
 
+    def reading(self, source: Type) -> Declared:
+        """Dates that a source has found by itself may be plain, as those of a rejects file are."""
+        is_distinct = not Formatted(self.format or "").may_fit("2001-02-03")
+        return replace(self, takes_iso=pa.types.is_temporal(source.arrow) and is_distinct)
+
     def convert(self, array: pa.Array, source: Type) -> pa.Array:
         if self.format or self.zone:
             array, source = without_blanks(pc.ascii_trim_whitespace(render(array))), types.TEXT
@@ -93,6 +100,8 @@ class Declared:
         try:
             moment = datetime.strptime(text, self.format or "")
         except ValueError:
+            if self.takes_iso and re.match(DATE, text):
+                return text
             raise ValueError(f"does not match the format {self.format!r}") from None
         if self.type == types.TIME:
             return moment.timetz().isoformat()

@@ -153,7 +153,7 @@ class Bound:
         try:
             self.result(rows)
         except duckdb.Error as error:
-            raise ValueError(complaint(error)) from None
+            raise ValueError(complaint(error).partition(" when casting from source")[0]) from None
 
     def errors(self, batch: Batch, what: str, mask: pa.Array) -> Iterator[DataError]:
         """One for each row under the mask, with the values that the expression got."""

@@ -17,6 +17,7 @@ from headrace.flow.errors import DataError
 from headrace.flow.rejects import Raised
 from headrace.table.arrays import from_numpy, strings
 from headrace.table.batch import BadRows, Batch, Origin, each_of
+from headrace.table.convert import AMBIGUOUS_NUMBER
 from headrace.table.notation import trimmed
 from headrace.table.render import json_strings
 from headrace.table.types import Type
@@ -107,7 +108,7 @@ def remembered(batch: Batch, written: Mapping[str, pa.Array] | None = None) -> B
 def keep(rows: Iterable[BadRow], context: Context) -> None:
     """Or fail on the first, in a run that keeps no rejects."""
     if context.rejects is not None:
-        context.rejects.add_all(list(rows), context)
+        context.rejects.add(list(rows), context)
         return
     for row in rows:
         raise row.error
@@ -187,17 +188,6 @@ def sifted_values(
     return sift_rows(attempt, batch.origin, len(batch), rejected)
 
 
-def sift(
-    attempt: Callable[[pa.Array], T],
-    origin: Origin,
-    count: int,
-    rejected: Callable[[int, DataError], object],
-) -> T:
-    return sift_rows(
-        attempt, origin, count, lambda errors: [*map(rejected, errors, errors.values())]
-    )
-
-
 def sift_rows(
     attempt: Callable[[pa.Array], T],
     origin: Origin,
@@ -215,6 +205,9 @@ def sift_rows(
 
     def drop(error: DataError, among: Any) -> int:
         errors, before = list(each_of(error)), len(dropped)
+        # No row is at fault, and in the rejects file the value would look plain.
+        for ambiguous in (one for one in errors if AMBIGUOUS_NUMBER in one.reason):
+            raise DataError(*ambiguous.args)
         indexes = origin.indexes([one.place for one in errors], count).tolist()
         for index, one in zip(indexes, errors, strict=True):
             if index >= 0 and among[index] and kept[index]:

@@ -201,7 +201,11 @@ class _Cast(Transform):
         for name, declared in zip(found, self.columns.values(), strict=True):
             source = Type.of(scan.schema.field(name))
             scan = with_column(
-                scan, name, declared.type, partial(_cast, name, source, declared), context
+                scan,
+                name,
+                declared.type,
+                partial(_cast, name, source, declared.reading(source)),
+                context,
             )
         return scan
 

@@ -104,6 +104,7 @@ class Cell:
             if not (source.is_text or (source.inferred and spelling is not None)):
                 declared = replace(declared, format=None)  # a typed source is not spelled
             elif declared.format or declared.type.is_text:
+                declared = declared.reading(source)
                 array, source = batch.text(name), types.TEXT
                 spelling = array if declared.format else None
             array = checked(partial(declared.convert, source=source), array, name, batch.origin)
