@@ -21,6 +21,7 @@ REMOTE_SCHEMES = {
     "sftp": "sftp",
 }
 """Those of files that are kept elsewhere, each with its extra."""
+WILDCARD = re.compile(r"[*?[]")
 CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 
 
@@ -84,12 +85,15 @@ class Location:
         return self.path is not None and self.path.is_dir()
 
     @property
+    def is_glob(self) -> bool:
+        """A file on this machine that has such a name is meant as it is."""
+        if self.is_remote:
+            return bool(WILDCARD.search(self.text.partition("://")[2].partition("/")[2]))
+        return bool(self.path and WILDCARD.search(self.text) and not self.path.exists())
+
+    @property
     def is_many(self) -> bool:
-        """Whether it is a folder or a glob. A file that has such a name is meant as it is."""
-        is_glob = (
-            self.path is not None and re.search(r"[*?[]", self.text) and not self.path.exists()
-        )
-        return self.is_folder or bool(is_glob)
+        return self.is_folder or self.is_glob
 
     def files(self) -> list[Location]:
         """Those of a glob, or in a folder and below it, in the order of their names.
