@@ -5,11 +5,11 @@ import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from tests.connectors.test_conformance_values import RICH, RICH_ROWS
 
 import headrace as hr
 from headrace.connectors.databases.postgres import sink, source
 from headrace.table.types import Native, Type
+from tests.support.conformance import RICH, RICH_ROWS
 
 EVERYTHING = "SELECT t::text FROM t ORDER BY 1"
 TYPES = """SELECT format_type(atttypid, atttypmod) FROM pg_attribute

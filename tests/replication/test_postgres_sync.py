@@ -6,11 +6,11 @@ import uuid
 
 import psycopg
 import pytest
-from tests.connectors.test_conformance_values import RICH, RICH_ROWS
 
 import headrace as hr
 from headrace.connectors.databases.postgres import tracking
 from headrace.replication import table_sync
+from tests.support.conformance import RICH, RICH_ROWS
 
 CREATE = "CREATE TABLE t (id int PRIMARY KEY, v text, updated_at timestamptz)"
 FILL = "INSERT INTO t VALUES (1, 'a', '2024-01-01Z'), (2, 'b', '2024-01-02Z')"

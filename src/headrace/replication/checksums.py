@@ -22,7 +22,7 @@ def differing(
     The ranges are of the key's hash, so they are even in size and depend on no collation.
     """
     count = min(1 << (rows // _ROWS_PER_RANGE).bit_length(), _MOST_RANGES)
-    range_of = f"({source.reader.row_hash(key or columns)} & {count - 1})"
+    range_of = f"({source.reader.row_hash(key or columns, source.sql)} & {count - 1})"
     with ThreadPoolExecutor(1) as beside:
         theirs = beside.submit(_checksums, target, range_of, columns)
         try:
@@ -40,7 +40,8 @@ def differing(
 
 def _checksums(side: Side, range_of: str, columns: Sequence[str]) -> dict[int, tuple[int, ...]]:
     # In halves, so that no sum overflows. The limit keeps each hash from being computed twice.
-    hashes = f"SELECT {range_of} AS r, {side.reader.row_hash(columns)} AS h {side.clauses()}"
+    row_hash = side.reader.row_hash(columns, side.sql)
+    hashes = f"SELECT {range_of} AS r, {row_hash} AS h {side.clauses()}"
     rows = side.reader.rows(
         "SELECT r, count(*), sum(h & 4294967295), sum(h >> 32) "
         f"FROM ({hashes} LIMIT {2**62} OFFSET 0) hashes GROUP BY r"

@@ -37,7 +37,7 @@ def compared(
         from headrace.replication.difference import compare  # which loads DuckDB
 
         # Without a key, a row is known by the hash of all that it holds.
-        whole = reader.row_hash([name for name in there if name != DELETED_AT])
+        whole = reader.row_hash([name for name in there if name != DELETED_AT], target.sql)
         handle = "" if source.key else f"{whole} AS {ROW_HASH}"
         theirs = target.select(shared or there, narrowed, handle)
         return compare(source.rows(narrowed, columns), theirs, source.key, context)

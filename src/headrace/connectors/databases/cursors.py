@@ -56,19 +56,22 @@ class Cursor:
         column = next(filter(None, (find(column, types) for column in wanted)), None)
         return None if column is None else Cursor(name, source, column, types[column].is_text)
 
-    def literal(self, value: str) -> str:
-        return value if _NUMBER.fullmatch(value) and not self.is_text else literal(value)
+    def literal(self, reader: Reader, value: str) -> str:
+        return value if _NUMBER.fullmatch(value) and not self.is_text else reader.literal(value)
+
+    def highest(self, reader: Reader) -> str:
+        return f"CAST(max({quoted(self.column)}) AS {reader.text})"
 
     def floor(self, reader: Reader, lookback: float) -> str | None:
         """A value, in SQL, that no transaction which begins from now on will write below."""
-        query = f"SELECT CAST(max({quoted(self.column)}) AS TEXT) FROM {self.source}"
+        query = f"SELECT {self.highest(reader)} FROM {self.source}"
         [(highest,)] = reader.rows(query, self.values)
         if highest is None or highest == "-infinity":
             return None
         if _NUMBER.fullmatch(highest):
             return literal(highest) if self.is_text else str(math.floor(Decimal(highest)))
         if not re.match(r"\d{4,}-\d\d-\d\d|infinity", highest):
-            return literal(highest)
+            return reader.literal(highest)
         zoned, local = reader.clock()
         try:
             moment = datetime.fromisoformat(highest)
@@ -126,7 +129,7 @@ class Window:
             if waiting and not self.writers.open.intersection([*waiting["for"], PREPARED]):
                 floor, waiting = waiting["floor"], None
             waiting = waiting or {"floor": self.floor, "for": sorted(self.writers.open)}
-        highest = f"CAST(max({quoted(self.cursor.column)}) AS TEXT)"
+        highest = self.cursor.highest(self.reader)
         [(rows, top)] = self._ask(f"SELECT count(*), {highest} {self._from(floor)}")
         hashes = self._hashes(floor, list(self.known_by)) if rows <= MOST_REMEMBERED else None
         return {
@@ -150,7 +153,7 @@ class Window:
         cursor, select, old = self.cursor, name_list(self.columns), self.old
         source = self._from(old and old["floor"])
         if old and old["seen"]:
-            row_hash = self.reader.row_hash(list(old["known_by"]))
+            row_hash = self._row_hash(list(old["known_by"]))
             query = f"SELECT {select}, {row_hash} AS {_HASH} {source}"
             return _Fresh(self.reader.select(query, cursor.name, cursor.values), old["seen"])
         if old and old["rows"] and only_once:
@@ -160,7 +163,9 @@ class Window:
     def _above_the_top(self, window: str) -> str:
         """If the rows up to the old highest value are as many as before, none of them is new."""
         top, column = self.old["top"], quoted(self.cursor.column)
-        above = f"{column} IS NOT NULL" if top is None else f"{column} > {self.cursor.literal(top)}"
+        above = f"{column} IS NOT NULL"
+        if top is not None:
+            above = f"{column} > {self.cursor.literal(self.reader, top)}"
         [(rows,)] = self._ask(f"SELECT count(*) {window} AND NOT coalesce({above}, false)")
         if rows != self.old["rows"]:
             raise HeadraceError(
@@ -177,9 +182,12 @@ class Window:
 
     def _hashes(self, floor: str | None, columns: Sequence[str]) -> Any:
         """Those of the rows from a floor up. None if there are too many to remember."""
-        query = f"SELECT {self.reader.row_hash(columns)} {self._from(floor)}"
+        query = f"SELECT {self._row_hash(columns)} {self._from(floor)}"
         rows = self._ask(f"{query} LIMIT {MOST_REMEMBERED + 1}")
         return None if len(rows) > MOST_REMEMBERED else np.sort(np.array(rows, "<i8").ravel())
+
+    def _row_hash(self, columns: Sequence[str]) -> str:
+        return self.reader.row_hash(columns, self.cursor.source, self.cursor.values)
 
     def _ask(self, query: str) -> list[Any]:
         return self.reader.rows(query, self.cursor.values)

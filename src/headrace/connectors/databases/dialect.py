@@ -7,7 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
@@ -16,6 +17,9 @@ from headrace.flow.names import quoted
 from headrace.table.convert import wider
 from headrace.table.plan import RawRows
 from headrace.table.types import Type
+
+if TYPE_CHECKING:
+    from headrace.connectors.databases.merging import Merge
 
 MADE_BY_US = "Made by Headrace, which may widen its columns."
 """The comment on a table that we made. It goes when the table goes, and survives a dump."""
@@ -165,6 +169,13 @@ class Database(ABC):
     """The type of the staging column that numbers the rows."""
     insert: ClassVar[str] = "INSERT INTO {table} ({columns})"
     update: ClassVar[str] = "UPDATE"
+    delete: ClassVar[str] = "DELETE FROM {table} AS t"
+    drop_temporary: ClassVar[str] = "DROP TABLE"
+    double: ClassVar[str] = "FLOAT8"
+    merging: ClassVar[type[Merge] | None] = None
+    """Its own way to move staged rows, if it does not take the usual SQL."""
+    has_transactional_ddl: ClassVar[bool] = True
+    """If not, making or altering a table commits, so none of its rows may be changed before."""
     sorts_cheaply: ClassVar[bool] = True
     updates_faithfully: ClassVar[bool] = True
     has_savepoints: ClassVar[bool] = True
@@ -204,8 +215,8 @@ class Database(ABC):
         """Give a column another type, or let it hold nulls."""
 
     @abstractmethod
-    def row_handle(self, columns: Sequence[str]) -> tuple[str, str]:
-        """SQL for a row's place in its table, and for its hash as `Reader.row_hash` gives it."""
+    def row_handle(self, columns: Sequence[str]) -> tuple[str | None, str]:
+        """SQL for a row's place in its table, if it has one, and for its `Reader.row_hash`."""
 
     @abstractmethod
     def script(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
@@ -234,12 +245,12 @@ class Database(ABC):
         try:
             yield
         except RefusedError:
-            self.rows("ROLLBACK TO headrace")
-            self.rows("RELEASE headrace")
+            self.rows("ROLLBACK TO SAVEPOINT headrace")
+            self.rows("RELEASE SAVEPOINT headrace")
             raise
         if undo:
-            self.rows("ROLLBACK TO headrace")
-        self.rows("RELEASE headrace")
+            self.rows("ROLLBACK TO SAVEPOINT headrace")
+        self.rows("RELEASE SAVEPOINT headrace")
 
     def constraints(self, table: TableName) -> Sequence[Constraint]:
         """Those whose refusals a query can foresee for certain. Without savepoints, all must be."""
@@ -255,6 +266,37 @@ class Database(ABC):
 
     def exists(self, table: TableName) -> bool:
         return self.describe(table) is not None
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def moment(self, zoned: datetime) -> str:
+        return literal(zoned.isoformat(" "))
+
+    def key_values(self, name: str, prefix: str) -> list[str]:
+        """Expressions that are all equal in two rows just if the column's values are the same."""
+        return [prefix + quoted(name)]
+
+    def expect_key(self, names: Sequence[str]) -> None:  # noqa: B027 (a hook)
+        """Learn which columns are a key, before any is made or widened."""
+
+    def draft(self, table: TableName) -> TableName:
+        """The name to make a new table under. It has its own once the load has committed."""
+        return table
+
+    def redraft(self, table: TableName, with_rows: bool) -> TableName | None:
+        """Without transactional DDL: a copy to alter, if one can take the table's place."""
+        return None
+
+    def swap_in(self) -> None:  # noqa: B027
+        """Have that copy take the table's place, if there is one."""
+
+    def staging_columns(self, columns: Sequence[Column], keys: Sequence[Sequence[str]]) -> str:
+        """Their SQL in the staging table, in which rows are looked up by each of `keys`."""
+        return definitions(columns)
+
+    def add_column(self, table: TableName, column: Column) -> None:
+        self.rows(f"ALTER TABLE {table.sql} ADD COLUMN {definitions([column])}")
 
     def create_index(self, table: TableName, index: Index) -> None:
         self.rows(index.statement(table))
@@ -299,6 +341,25 @@ class Database(ABC):
     def may_keep_state(self, table: TableName) -> bool:
         """Whether the state table can be used, or made. Keeps others from making it meanwhile."""
         return True
+
+    def create_state(self, table: TableName) -> None:
+        self.rows(
+            f"""CREATE TABLE IF NOT EXISTS {table.sql} (target TEXT, kind TEXT, name TEXT,
+            format INTEGER NOT NULL, value TEXT NOT NULL, written_at TEXT NOT NULL,
+            PRIMARY KEY (target, kind, name))"""
+        )
+
+    def put_state(self, table: TableName, row: Mapping[str, str], changes: Sequence[str]) -> None:
+        """The values are SQL. A row that is there already gets only those in `changes`."""
+        update = ", ".join(f"{name} = excluded.{name}" for name in changes)
+        conflict = f"(target, kind, name) DO UPDATE SET {update}" if changes else "DO NOTHING"
+        self.rows(
+            f"INSERT INTO {table.sql} ({', '.join(row)}) VALUES ({', '.join(row.values())}) "
+            f"ON CONFLICT {conflict}"
+        )
+
+    def delete_state(self, table: TableName, condition: str) -> None:
+        self.rows(f"DELETE FROM {table.sql} WHERE {condition}")
 
     def may_delete(self, table: TableName) -> bool:
         return True

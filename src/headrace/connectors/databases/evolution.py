@@ -10,7 +10,6 @@ from headrace.connectors.databases.dialect import (
     Database,
     Described,
     TableName,
-    definitions,
 )
 from headrace.connectors.databases.fitting import Feed
 from headrace.connectors.matching import paired, report_drift
@@ -58,7 +57,7 @@ def evolve(
         old = have.get(column.name)
         if old is None:
             column = replace(column, required=False)  # the rows that are there have no value
-            database.rows(f"ALTER TABLE {table.sql} ADD COLUMN {definitions([column])}")
+            database.add_column(table, column)
         elif old.declared != column.declared:
             _refuse_rounding(database, table, old, column)
             database.retype(table, old, column)
@@ -72,7 +71,8 @@ def evolve(
 def _refuse_rounding(database: Database, table: TableName, old: Column, new: Column) -> None:
     if old.type.is_exact_number and new.type.family == "float64":
         scale = types.MOST_DIGITS if old.type.meaning else types.digits(old.type.arrow)[1]
-        large = f"abs(CAST({quoted(old.name)} AS FLOAT8)) >= 1e{types.DOUBLE_DIGITS - scale}"
+        size = f"abs(CAST({quoted(old.name)} AS {database.double}))"
+        large = f"{size} >= 1e{types.DOUBLE_DIGITS - scale}"
         if database.rows(f"SELECT 1 FROM {table.sql} WHERE {large} LIMIT 1"):
             raise HeadraceError(
                 f"column {old.name!r} now gets floats, and as {new.declared} it would round "

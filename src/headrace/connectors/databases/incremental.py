@@ -8,7 +8,6 @@ from hashlib import sha256
 
 from headrace.connectors.contract import Mode
 from headrace.connectors.databases.cursors import Cursor, Window, Writers
-from headrace.connectors.databases.queries import subquery
 from headrace.connectors.databases.reader import Reader, Selection
 from headrace.connectors.loading import receiving_load
 from headrace.flow.context import Context
@@ -26,7 +25,9 @@ def scan_news(
     options, values = selection.options, selection.values
     tables = [] if options.table is None else [reader.find(options.table)]
     described = next(iter(reader.describe(tables).values()), None)
-    source = described.table.sql if described else f"{subquery(options.query or '')} AS source"
+    source = (
+        described.table.sql if described else f"{reader.subquery(options.query or '')} AS source"
+    )
     # The bookmark is read first: under the target's lock, and before the source's snapshot.
     owner = json.dumps([reader.identity(), source, values], default=str, sort_keys=True)
     name = f"cursor {sha256(owner.encode()).hexdigest()[:16]}"

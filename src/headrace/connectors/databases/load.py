@@ -1,11 +1,12 @@
 """A load into a database table, in one transaction.
 
 Rows go straight into the table where they can. With a key, or when other tables point to the
-rows that are being replaced, they go through a staging table.
+rows that are being replaced, they go through a staging table. Where DDL commits, so do the rows
+for a table that may have to be altered, and a new table is filled under another name.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,6 @@ from headrace.connectors.databases.dialect import (
     Column,
     Database,
     TableName,
-    definitions,
 )
 from headrace.connectors.databases.evolution import evolve, plan_feeds
 from headrace.connectors.databases.fitting import ROW_NUMBER, Feed
@@ -57,6 +57,7 @@ class DatabaseLoad(Load):
         self._replaces = self._target is not None and options.mode is Mode.REPLACE
         self._references = self._target.references if self._target and self._replaces else ()
         self._staging: dict[str, Column] | None = None
+        self._key: Sequence[str] = ()
         self._refused = 0
         self._bookmarks: dict[str, str] = {}
 
@@ -78,20 +79,18 @@ class DatabaseLoad(Load):
         if not scan.schema.names and self._target is None:
             raise HeadraceError(f"the input is empty, so {self.name} cannot be made from it")
         key = key_columns(self._wanted_key(scan), scan.schema.names)
+        database.expect_key(self._primary_key() or key)
         feeds = self._plan_feeds(scan, key)
         if self._target and not self._options.schema_changes:
             for feed in (feed for feed in feeds if feed.column.name not in self._columns):
                 raise schema_change(self.name, f"it has no column {feed.source!r}")
             feeds = [replace(feed, may_widen=False) for feed in feeds]
         self._key = self._key_in_table(key, feeds)
-        if feeds and (self._key or self._references or self._looks_for_refusals()):
-            self._staging = {
-                feed.column.name: replace(feed.column, required=feed.is_key) for feed in feeds
-            }
-            columns = (
-                f"{definitions(list(self._staging.values()))}, {ROW_NUMBER} {database.counter}"
-            )
-            database.rows(f"CREATE TEMP TABLE {database.staging.sql} ({columns})")
+        if self._target is None:
+            self._table = database.draft(self._table)
+        alters_first = self._must_alter_first(feeds)
+        if feeds and (self._key or self._references or alters_first or self._looks_for_refusals()):
+            self._create_staging(feeds)
             self._sender = Sender(
                 database,
                 scan,
@@ -135,6 +134,31 @@ class DatabaseLoad(Load):
         self._until_closed.enter_context(self._context.uninterrupted())
         self._database.commit()
         return loaded
+
+    def _must_alter_first(self, feeds: Sequence[Feed]) -> bool:
+        """Whether a change to the table may come, and would commit the rows that came before."""
+        database = self._database
+        return (
+            self._target is not None
+            and not database.has_transactional_ddl
+            and any(
+                feed.column.name not in self._columns
+                or (feed.may_widen and database.widenings(feed.column, feed.type))
+                for feed in feeds
+            )
+        )
+
+    def _create_staging(self, feeds: Sequence[Feed]) -> None:
+        database = self._database
+        self._staging = {f.column.name: replace(f.column, required=f.is_key) for f in feeds}
+        keys = [r.columns for r in self._references if set(r.columns) <= set(self._staging)]
+        if self._target and self._key and (self._references or self._options.mode is Mode.MERGE):
+            indexed = [self._target.key, *(index.columns for index in self._target.indexes)]
+            if self._references or not any(n and set(n) <= set(self._key) for n in indexed):
+                keys.append(self._key)
+        columns = database.staging_columns(list(self._staging.values()), keys)
+        number = f"{ROW_NUMBER} {database.counter}"
+        database.rows(f"CREATE TEMPORARY TABLE {database.staging.sql} ({columns}, {number})")
 
     def _looks_for_refusals(self) -> bool:
         """Among staged rows: to keep them, or to name one where the database itself would not."""
@@ -193,15 +217,19 @@ class DatabaseLoad(Load):
 
     def _clear_if_replacing(self) -> None:
         if self._references:
-            Merge(self._database, self._table, [], [], False).drop_absent(self._references)
+            self._merging([], [], False).drop_absent(self._references)
         elif self._replaces:
             self._database.clear(self._table)
+
+    @property
+    def _merging(self) -> Callable[..., Merge]:
+        return partial(self._database.merging or Merge, self._database, self._table)
 
     def _plan_merge(self) -> Merge:
         columns, key, target = self._sender.columns, self._key, self._target
         loaded = {column.name for column in columns}
         others = [c for name, c in self._columns.items() if name not in loaded and not c.computed]
-        merge = partial(Merge, self._database, self._table, columns)
+        merge = partial(self._merging, columns)
         if self._references:
             pointed_to = next(
                 (r.columns for r in self._references if set(r.columns) <= loaded), key
@@ -210,7 +238,7 @@ class DatabaseLoad(Load):
         if target is None or self._options.mode is not Mode.MERGE:
             return merge(key, False)
         reset = [column for column in others if self._is_reset(column)]
-        reinserts = not target.references and self._reinserts()
+        reinserts = self._reinserts() and not target.references
         return merge(key, True, reset, [c for c in others if c not in reset] if reinserts else None)
 
     def _is_reset(self, column: Column) -> bool:

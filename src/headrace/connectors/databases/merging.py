@@ -1,4 +1,4 @@
-"""The SQL that moves staged rows into their table. It is the same in every database."""
+"""The SQL that moves staged rows into their table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,12 +32,16 @@ class Merge:
     """If given, a row is updated by deleting it and inserting it again, with these columns as they
     were. So rows can exchange unique values, which an UPDATE checks too early."""
 
+    @property
+    def same_key(self) -> str:
+        return same_key(self.key, self.database)
+
     def drop_superseded(self) -> int:
         staging, key = self.database.staging.sql, name_list(self.key)
         repeated = f"SELECT {key}, max({ROW_NUMBER}) AS {ROW_NUMBER} FROM {staging} GROUP BY {key}"
         return self.database.change(
             f"DELETE FROM {staging} WHERE {ROW_NUMBER} IN (SELECT s.{ROW_NUMBER} FROM {staging} s "
-            f"JOIN ({repeated} HAVING count(*) > 1) t ON {same_key(self.key)} "
+            f"JOIN ({repeated} HAVING count(*) > 1) t ON {self.same_key} "
             f"WHERE s.{ROW_NUMBER} < t.{ROW_NUMBER})"
         )
 
@@ -47,12 +51,13 @@ class Merge:
         for reference in references:
             self._refuse_orphans(reference, set(reference.columns) <= staged)
         kept = self._is_staged(self.key) if self.key else "1 = 0"
-        self.database.rows(f"DELETE FROM {self.database.only(self.table)} AS t WHERE NOT ({kept})")
+        delete = self.database.delete.format(table=self.database.only(self.table))
+        self.database.rows(f"{delete} WHERE NOT ({kept})")
 
     def apply(self, condition: str) -> int:
         """Update and insert the staged rows that meet a condition. Returns the number inserted."""
         database, table, staging = self.database, self.table.sql, self.database.staging.sql
-        differs = f"SELECT 1 FROM {table} t, {staging} s WHERE {same_key(self.key)} AND {condition}"
+        differs = f"SELECT 1 FROM {table} t, {staging} s WHERE {self.same_key} AND {condition}"
         for name in self.identities:
             if database.rows(f"{differs} AND NOT {same_key([name])} LIMIT 1"):
                 raise RefusedError("the row has another identity in the table", column=name)
@@ -70,42 +75,49 @@ class Merge:
 
     def statements(self, condition: str) -> list[str]:
         """Those that update, and last the one that inserts."""
-        database, table = self.database, self.table.sql
-        names = [column.name for column in self.columns]
-        source, updates = f"{database.staging.sql} s", []
-        if self.updates:
-            updates = (self._update if self.carried is None else self._reinsert)(condition)
-            source += f" LEFT JOIN {table} t ON {same_key(self.key)}"
-            condition += f" AND t.{quoted(self.key[0])} IS NULL"
+        if not self.updates:
+            return [self._insert(f"WHERE {condition}")]
+        updates = (self._update if self.carried is None else self._reinsert)(condition)
+        return [*updates, *self._insert_new(condition)]
+
+    def _insert_new(self, condition: str) -> list[str]:
+        is_new = f"t.{quoted(self.key[0])} IS NULL"
+        joined = f"LEFT JOIN {self.table.sql} t ON {self.same_key}"
+        return [self._insert(f"{joined} WHERE {condition} AND {is_new}")]
+
+    def _insert(self, clauses: str) -> str:
+        database, names = self.database, [column.name for column in self.columns]
         order = f" ORDER BY s.{ROW_NUMBER}" if database.sorts_cheaply and self.updates else ""
-        into = database.insert.format(table=table, columns=name_list(names))
-        insert = f"{into} SELECT {name_list(names, 's.')} FROM {source} WHERE {condition}{order}"
-        return [*updates, insert]
+        into = database.insert.format(table=self.table.sql, columns=name_list(names))
+        return (
+            f"{into} SELECT {name_list(names, 's.')} FROM {database.staging.sql} s {clauses}{order}"
+        )
 
     def _reinsert(self, condition: str) -> list[str]:
         database, table, staging = self.database, self.table.sql, self.database.staging.sql
         moved = replace(database.staging, name="_headrace_moved").sql
         own, old = ([column.name for column in part] for part in (self.columns, self.carried or ()))
         values = ", ".join(filter(None, [name_list(own, "s."), name_list(old, "t.")]))
-        matching = f"{same_key(self.key)} AND {condition}"
+        matching = f"{self.same_key} AND {condition}"
         into = database.insert.format(table=table, columns=name_list([*own, *old]))
         return [
-            f"CREATE TEMP TABLE {moved} AS "
+            f"CREATE TEMPORARY TABLE {moved} AS "
             f"SELECT {values} FROM {staging} s, {table} t WHERE {matching}",
-            f"DELETE FROM {table} AS t WHERE {among(self.key, moved)}",
+            f"{database.delete.format(table=table)} WHERE {among(self.key, moved, database)}",
             f"{into} SELECT * FROM {moved}",
-            f"DROP TABLE {moved}",
+            f"{database.drop_temporary} {moved}",
         ]
 
     def _update(self, condition: str) -> list[str]:
-        database, table, staging = self.database, self.table.sql, self.database.staging.sql
-        matching = f"{same_key(self.key)} AND {condition}"
         others = [column for column in self.columns if column.name not in self.key]
         values = {c.name: f"s.{quoted(c.name)}" for c in others if not c.identity}
         values |= {c.name: c.default or "NULL" for c in self.reset if not c.identity}
-        changes = ", ".join(f"{quoted(name)} = {value}" for name, value in values.items())
-        update = f"{database.update} {table} AS t SET {changes}"
-        return [f"{update} FROM {staging} s WHERE {matching}"] if values else []
+        changes = [f"{quoted(name)} = {value}" for name, value in values.items()]
+        return [f"{self._setting(changes)} WHERE {self.same_key} AND {condition}"] if values else []
+
+    def _setting(self, changes: Sequence[str]) -> str:
+        update = f"{self.database.update} {self.table.sql} AS t"
+        return f"{update} SET {', '.join(changes)} FROM {self.database.staging.sql} s"
 
     def _refuse_orphans(self, reference: Reference, is_staged: bool) -> None:
         pairs = zip(reference.child_columns, reference.columns, strict=True)
@@ -123,13 +135,23 @@ class Merge:
             )
 
     def _is_staged(self, key: Sequence[str]) -> str:
-        return f"EXISTS (SELECT 1 FROM {self.database.staging.sql} s WHERE {same_key(key)})"
+        same = same_key(key, self.database)
+        return f"EXISTS (SELECT 1 FROM {self.database.staging.sql} s WHERE {same})"
 
 
-def among(key: Sequence[str], table: str) -> str:
+def among(key: Sequence[str], table: str, database: Database | None = None) -> str:
     """Whether the key of `t` is one of another table's, in the form that uses the index of `t`."""
-    return f"({name_list(key, 't.')}) IN (SELECT {name_list(key)} FROM {table})"
+    ours, theirs = (", ".join(_values(key, prefix, database)) for prefix in ("t.", ""))
+    return f"({ours}) IN (SELECT {theirs} FROM {table})"
 
 
-def same_key(key: Sequence[str]) -> str:
-    return " AND ".join(f"t.{quoted(name)} = s.{quoted(name)}" for name in key)
+def same_key(key: Sequence[str], database: Database | None = None) -> str:
+    """Given the database, it is exact also where a collation takes two keys for one."""
+    pairs = zip(_values(key, "t.", database), _values(key, "s.", database), strict=True)
+    return " AND ".join(f"{ours} = {theirs}" for ours, theirs in pairs)
+
+
+def _values(key: Sequence[str], prefix: str, database: Database | None) -> list[str]:
+    if database is None:
+        return [prefix + quoted(name) for name in key]
+    return [value for name in key for value in database.key_values(name, prefix)]

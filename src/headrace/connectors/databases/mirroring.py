@@ -1,8 +1,10 @@
 """A load into a replica: it also deletes, and keeps the table shaped like its source."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -13,7 +15,6 @@ from headrace.connectors.databases.dialect import (
     Index,
     TableName,
     definitions,
-    literal,
     name_list,
 )
 from headrace.connectors.databases.evolution import evolve, plan_feeds
@@ -32,6 +33,8 @@ from headrace.table.types import Type
 
 DELETED_AT = "_deleted_at"
 ROW_HASH = "_headrace_hash"
+
+_SURPLUS = "_headrace_copy <= _headrace_most"
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,10 @@ class MirrorLoad(DatabaseLoad):
         self.exists = self._target is not None
         self.is_ours = self._target is None or self._target.ours
         self._removals = replace(database.staging, name="_headrace_removals")
-        self._removal_key: Sequence[str] = ()
+        self._remove: Callable[[], object] = lambda: None
+        self._own_table = self._table
+        self._reshapes = self.is_ours
+        """Whether the table follows the source in more than new columns."""
         self._is_adjusted = False
 
     def bookmark(self, name: str) -> str | None:
@@ -77,9 +83,10 @@ class MirrorLoad(DatabaseLoad):
     def new_keys(self) -> int:
         """How many of the staged rows the table does not have, or has marked as deleted."""
         live = f" AND t.{DELETED_AT} IS NULL" * self._blueprint.marks
+        same = same_key(self._key, self._database)
         [(count,)] = self._database.rows(
             f"SELECT count(*) FROM {self._database.staging.sql} s LEFT JOIN {self._table.sql} t "
-            f"ON {same_key(self._key)}{live} WHERE t.{quoted(self._key[0])} IS NULL"
+            f"ON {same}{live} WHERE t.{quoted(self._key[0])} IS NULL"
         )
         return int(count)
 
@@ -93,40 +100,94 @@ class MirrorLoad(DatabaseLoad):
             ]
             sender = Sender(self._database, scan, feeds, self._removals, self.name, self._context)
             self._database.rows(
-                f"CREATE TEMP TABLE {self._removals.sql} ({definitions(sender.columns)})"
+                f"CREATE TEMPORARY TABLE {self._removals.sql} ({definitions(sender.columns)})"
             )
             sender.send(scan.partitions)
-            self._removal_key = scan.schema.names
+        doomed = among(scan.schema.names, self._removals.sql, self._database)
+        self._remove = partial(self._remove_where, doomed)
 
     def remove_copies(self, rows: Table) -> None:
-        """Without a key: delete or mark one row for each of these, known by its hash."""
-        database, table, removals = self._database, self._table.sql, self._removals.sql
+        """Without a key: have one row deleted or marked for each of these, known by its hash."""
+        database = self._database
         with rows.open(self._context, final=True) as scan:
             column = database.column_for(ROW_HASH, types.INTEGER)
-            database.rows(f"CREATE TEMP TABLE {removals} ({definitions([column])})")
+            database.rows(f"CREATE TEMPORARY TABLE {self._removals.sql} ({definitions([column])})")
             feed = Feed(ROW_HASH, types.INTEGER, column, True, False)
             sender = Sender(database, scan, [feed], self._removals, self.name, self._context)
             sender.send(scan.partitions)
-        row_id, row_hash = database.row_handle([n for n in self._columns if n != DELETED_AT])
-        live = f" AND {DELETED_AT} IS NULL" * (
-            self._blueprint.marks and DELETED_AT in self._columns
-        )
-        doomed = f"{row_hash} IN (SELECT {ROW_HASH} FROM {removals}){live}"
-        copies = (
-            f"SELECT {row_id} AS id, {row_hash} AS hash, "
-            f"row_number() OVER (PARTITION BY {row_hash}) AS copy FROM {table} WHERE {doomed}"
-        )
-        counts = f"SELECT {ROW_HASH} AS hash, count(*) AS most FROM {removals} GROUP BY 1"
-        chosen = f"SELECT id FROM ({copies}) c JOIN ({counts}) n USING (hash) WHERE copy <= most"
-        if self._remove_where(f"{doomed} AND {row_id} IN ({chosen})") != sender.sent:
+        handle = database.row_handle([name for name in self._columns if name != DELETED_AT])
+        self._remove = partial(self._remove_copies, *handle, sender.sent)
+
+    def _remove_copies(self, row_id: str | None, row_hash: str, count: int) -> None:
+        table, removals = self._table.sql, self._removals.sql
+        is_marked = self._blueprint.marks and DELETED_AT in self._columns
+        doomed = f"{row_hash} IN (SELECT {ROW_HASH} FROM {removals})"
+        doomed += f" AND {DELETED_AT} IS NULL" * is_marked
+        copy = f"row_number() OVER (PARTITION BY {row_hash}) AS _headrace_copy"
+        copies = f"{row_hash} AS {ROW_HASH}, {copy} FROM {table} WHERE {doomed}"
+        counts = f"SELECT {ROW_HASH}, count(*) AS _headrace_most FROM {removals} GROUP BY 1"
+        counted = f"JOIN ({counts}) n USING ({ROW_HASH})"
+        if row_id is None:
+            removed = self._remove_and_put_back(copies, counted, doomed)
+        else:
+            chosen = (
+                f"SELECT id FROM (SELECT {row_id} AS id, {copies}) c {counted} WHERE {_SURPLUS}"
+            )
+            removed = self._remove_where(f"{doomed} AND {row_id} IN ({chosen})")
+        if removed != count:
             raise OvertakenError("its rows in the target changed meanwhile")
 
+    def _remove_and_put_back(self, copies: str, counted: str, doomed: str) -> int:
+        """Where equal rows cannot be told apart, all go, and those that are to stay come back."""
+        database, table = self._database, self._table.sql
+        taken = replace(self._removals, name="_headrace_taken").sql
+        if self._blueprint.marks:
+            evolve(database, self._table, self._columns, [self._marker()])
+        names = name_list(column.name for column in self._columns.values() if not column.computed)
+        database.rows(f"CREATE TEMPORARY TABLE {taken} AS SELECT {names}, {copies}")
+        database.rows(f"{database.delete.format(table=table)} WHERE {doomed}")
+        rows = f"FROM {taken} c {counted} WHERE"
+        [(removed,)] = database.rows(f"SELECT count(*) {rows} {_SURPLUS}")
+        if self._blueprint.marks:
+            database.rows(f"UPDATE {taken} c {counted} SET {self._marking} WHERE {_SURPLUS}")
+        back = "1 = 1" if self._blueprint.marks else f"NOT ({_SURPLUS})"
+        database.rows(f"INSERT INTO {table} ({names}) SELECT {names} {rows} {back}")
+        database.rows(f"{database.drop_temporary} {taken}, {self._removals.sql}")
+        return int(removed)
+
     def _plan_feeds(self, scan: Scan, key: Sequence[str]) -> list[Feed]:
+        database = self._database
         target = self._target and replace(
             self._target, columns=[c for c in self._target.columns if c.name != DELETED_AT]
         )
-        feeds = plan_feeds(self._database, target, scan.schema, key, self.name, self._context)
-        return [self._followed(feed) for feed in feeds] if self.is_ours else feeds
+        plain = plan_feeds(database, target, scan.schema, key, self.name, self._context)
+        feeds = [self._followed(feed) for feed in plain] if self.is_ours else plain
+        if database.has_transactional_ddl or target is None:
+            return feeds
+        # DDL would commit half of the load, so a copy is altered, and takes the table's place.
+        needs_copy = self.is_ours and self._is_reshaped(feeds)
+        if needs_copy and (copy := database.redraft(self._table, with_rows=not self._replaces)):
+            self._table = copy
+            return feeds
+        self._reshapes = False
+        return [replace(feed, may_widen=False, keeps_text=self.is_ours) for feed in plain]
+
+    def _is_reshaped(self, feeds: Sequence[Feed]) -> bool:
+        blueprint, columns = self._blueprint, [feed.column for feed in feeds]
+        columns += [self._marker()] * blueprint.marks
+        return bool(
+            blueprint.retyped
+            or blueprint.old_indexes
+            or self._new_indexes()
+            or self._too_strict(columns)
+            or any(column.name not in self._columns for column in columns)
+        )
+
+    def _must_alter_first(self, feeds: Sequence[Feed]) -> bool:
+        if self._table != self._own_table or self._database.has_transactional_ddl:
+            return False
+        lacks_marker = self._blueprint.marks and DELETED_AT not in self._columns
+        return lacks_marker or super()._must_alter_first(feeds)
 
     def _followed(self, feed: Feed) -> Feed:
         blueprint, column = self._blueprint, feed.column
@@ -151,25 +212,30 @@ class MirrorLoad(DatabaseLoad):
     def _shape_table(self) -> None:
         database, is_first = self._database, not self._is_adjusted
         self._is_adjusted = True
-        if is_first and self._removal_key:
-            # Before the new rows, which may take over a unique value of a deleted one.
-            self._remove_where(among(self._removal_key, self._removals.sql))
-        if is_first and self._target and self.is_ours:
+        if not self._reshapes:
+            self._add_columns()  # first, since that may commit
+        if is_first:
+            self._remove()  # before the new rows, which may take over a unique value
+        if is_first and self._target and self._reshapes:
             for name in self._blueprint.old_indexes:
                 database.drop_index(self._table, name)
-            self._allow_nulls()
+            for old in self._too_strict(self._sender.columns):
+                self._columns[old.name] = replace(old, required=False)
+                database.retype(self._table, old, self._columns[old.name])
             self._empty_retyped()
+        self._add_columns()
+
+    def _add_columns(self) -> None:
         super()._shape_table()
         if self._blueprint.marks:
-            evolve(database, self._table, self._columns, [self._marker()])
+            evolve(self._database, self._table, self._columns, [self._marker()])
 
-    def _allow_nulls(self) -> None:
-        """Where the source now does, and in the columns that it no longer has."""
-        required = {column.name for column in self._sender.columns if column.required}
-        for old in [c for c in self._columns.values() if c.required and c.name not in required]:
-            if old.default is None and old.name not in (self._target.key if self._target else ()):
-                self._columns[old.name] = replace(old, required=False)
-                self._database.retype(self._table, old, self._columns[old.name])
+    def _too_strict(self, loaded: Sequence[Column]) -> list[Column]:
+        """The NOT NULL columns in which the source allows nulls, or which it no longer has."""
+        stay = {column.name for column in loaded if column.required}
+        stay.update(self._target.key if self._target else ())
+        required = (c for c in self._columns.values() if c.required and c.default is None)
+        return [column for column in required if column.name not in stay]
 
     def _empty_retyped(self) -> None:
         """Every row is about to be written again, so no cast is needed, which might fail."""
@@ -195,14 +261,17 @@ class MirrorLoad(DatabaseLoad):
 
     def _remove_where(self, condition: str) -> int:
         database, table = self._database, self._table.sql
-        change = f"DELETE FROM {table} AS t"
+        change = database.delete.format(table=table)
         if self._blueprint.marks:
             evolve(database, self._table, self._columns, [self._marker()])
-            now = literal(self._context.now.isoformat(" "))
-            change = f"UPDATE {table} AS t SET {DELETED_AT} = {now}"
+            change = f"UPDATE {table} AS t SET {self._marking}"
         removed = database.change(f"{change} WHERE {condition}")
-        database.rows(f"DROP TABLE {self._removals.sql}")
+        database.rows(f"{database.drop_temporary} {self._removals.sql}")
         return removed
+
+    @property
+    def _marking(self) -> str:
+        return f"{DELETED_AT} = {self._database.moment(self._context.now)}"
 
     def _marker(self) -> Column:
         found = self._columns.get(DELETED_AT)
@@ -223,15 +292,18 @@ class MirrorLoad(DatabaseLoad):
 
     def _finish_table(self) -> None:
         super()._finish_table()
-        if self._target and self.is_ours and self._blueprint.key and not self._target.key:
-            self._database.create_index(self._table, _key_index(self._table, self._blueprint.key))
-        for index in self._blueprint.new_indexes if self.is_ours else ():
+        for index in self._new_indexes() if self._reshapes else ():
             self._database.create_index(self._table, index)
+        self._database.swap_in()
 
-
-def _key_index(table: TableName, key: Sequence[str]) -> Index:
-    """For a table that has gained a key. Not every database can add a primary key later."""
-    return Index(f"_headrace_key_{table.name}", False, f"({name_list(key)})")
+    def _new_indexes(self) -> list[Index]:
+        key, target, new = list(self._blueprint.key), self._target, self._blueprint.new_indexes
+        name = f"_headrace_key_{self._own_table.name}"
+        if not key or not target or target.key:
+            return list(new)
+        # The table has gained a key, and not every database can add a primary key later.
+        has_index = any(name.startswith(i.name) and i.columns == key for i in target.indexes)
+        return [*new, *[Index(name, False, f"({name_list(key)})", key)] * (not has_index)]
 
 
 def _holds_all(new: Type, old: Type) -> bool:
@@ -245,5 +317,6 @@ def _holds_all(new: Type, old: Type) -> bool:
             else zip(types.digits(new.arrow), types.digits(old.arrow), strict=True)
         )
         return all(room >= need for room, need in pairs)
-    is_same_text = old.is_text and new.native and old.native and new.native.name == old.native.name
-    return bool(is_same_text) and (new.length is None or new.length >= (old.length or 1 << 31))
+    names = [re.sub(r"\(\d+\)", "", type.native.name) for type in (old, new) if type.native]
+    is_same_text = old.is_text and len(names) == 2 and names[0] == names[1]
+    return is_same_text and (new.length is None or new.length >= (old.length or 1 << 31))

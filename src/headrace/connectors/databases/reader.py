@@ -10,12 +10,13 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from headrace.connectors.contract import ReadOptions
-from headrace.connectors.databases.dialect import Described, TableName
-from headrace.connectors.databases.queries import parameters_in
+from headrace.connectors.databases.dialect import Described, TableName, literal
+from headrace.connectors.databases.queries import parameters_in, subquery
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
 from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import quoted
 from headrace.table.plan import Scan, Table
 
 PREPARED = "prepared"
@@ -88,6 +89,8 @@ class Reader(ABC):
     dialect: ClassVar[str]
     workers: ClassVar[int] = 1
     """How many threads may use it at once."""
+    text: ClassVar[str] = "TEXT"
+    """The type that a value is cast to for its text."""
     usual_schema: str | None = "main"
 
     def __init__(self, location: Location) -> None:
@@ -121,8 +124,10 @@ class Reader(ABC):
     ) -> AbstractContextManager[Scan]: ...
 
     @abstractmethod
-    def row_hash(self, columns: Sequence[str]) -> str:
-        """SQL for a 64-bit hash of these columns, equal for equal values in a like database."""
+    def row_hash(
+        self, columns: Sequence[str], source: str, values: Mapping[str, Any] | None = None
+    ) -> str:
+        """SQL for a 64-bit hash of a source's columns, the same in a like database."""
 
     @abstractmethod
     def freeze(self, tables: Collection[TableName]) -> None:
@@ -131,6 +136,13 @@ class Reader(ABC):
     @abstractmethod
     def cancel(self) -> None:
         """Wake the threads that wait for the database."""
+
+    def literal(self, text: str) -> str:
+        return literal(text)
+
+    def subquery(self, query: str) -> str:
+        """A user's query as a part of one of ours."""
+        return subquery(query)
 
     def source_sql(self, table: Described) -> str:
         """What to select a table's own rows from."""
@@ -152,6 +164,17 @@ class Reader(ABC):
     def custom_types(self, tables: Collection[Described]) -> list[Any]:
         """The types that a like database needs in order to hold these tables."""
         return []
+
+    def count(self, table: TableName) -> int:
+        return int(
+            self.rows(f"SELECT count(*) FROM {self.describe([table])[table].table.sql}")[0][0]
+        )
+
+    def highest(self, table: TableName, column: str) -> Table:
+        """The column's highest value, as one row or none."""
+        name, source = quoted(column), self.describe([table])[table].table.sql
+        query = f"SELECT {name} FROM {source} WHERE {name} IS NOT NULL ORDER BY {name} DESC LIMIT 1"
+        return self.select(query, str(table))
 
     def select(
         self, sql: str, name: str, values: Mapping[str, Any] | None = None, streams: bool = False

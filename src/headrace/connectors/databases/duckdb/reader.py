@@ -57,7 +57,7 @@ class DuckDbReader(Reader):
     ) -> AbstractContextManager[Scan]:
         return source.scan(self._connection, selection, context, final)
 
-    def row_hash(self, columns: Sequence[str]) -> str:
+    def row_hash(self, columns: Sequence[str], source: str, values: object = None) -> str:
         return catalog.row_hash(columns)
 
     def cancel(self) -> None:

@@ -108,7 +108,7 @@ class PostgresReader(Reader):
         with self._session() as session, source.scan(*session, selection, context, final) as scan:
             yield scan
 
-    def row_hash(self, columns: Sequence[str]) -> str:
+    def row_hash(self, columns: Sequence[str], source: str, values: object = None) -> str:
         return row_hash(columns)
 
     def cancel(self) -> None:

@@ -61,7 +61,7 @@ class SqliteReader(Reader):
 
         return scan(self._connection, selection, context, final)
 
-    def row_hash(self, columns: Sequence[str]) -> str:
+    def row_hash(self, columns: Sequence[str], source: str, values: object = None) -> str:
         return hashing.row_hash(columns)
 
     def cancel(self) -> None:
