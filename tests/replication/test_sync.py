@@ -312,6 +312,13 @@ def test_choosing_tables_and_columns(pair):
         pair.sync(hash_columns="t.nmae")
 
 
+def test_a_pattern_for_a_name_does_not_match_its_schema_or_table(make_pair):
+    pair = make_pair("sqlite", "sqlite")
+    pair.sql("CREATE TABLE events (id int, email text)", "CREATE TABLE mails (id int)")
+    assert list(pair.sync(exclude="m*", exclude_columns="e*")) == ["events"]
+    assert pair.target.sql("SELECT name FROM pragma_table_info('events')") == [("id",)]
+
+
 def test_a_transform_may_filter_and_change_rows(pair):
     pair.sql(CREATE, FILL)
     transforms = {"t": hr.where("n > 5") >> hr.derive(name="upper(name)")}

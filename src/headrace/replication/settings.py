@@ -92,8 +92,9 @@ def _names(table: TableName, usual_schema: str | None) -> list[str]:
 
 
 def _matches(pattern: str, names: Sequence[str]) -> bool:
+    """Each name has one part more than the one before, so `p*` does not mean all of `public`."""
     wanted = pattern.casefold().replace("[", "[[]")
-    return any(fnmatchcase(name.casefold(), wanted) for name in names)
+    return any(fnmatchcase(name.casefold(), wanted) for name in names[: pattern.count(".") + 1])
 
 
 def _is_wild(pattern: str) -> bool:
