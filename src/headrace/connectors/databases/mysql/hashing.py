@@ -1,0 +1,32 @@
+"""A row's hash in MySQL's SQL."""
+
+from collections.abc import Sequence
+
+from pymysql.constants import FIELD_TYPE
+
+from headrace.connectors.databases.dialect import name_list
+from headrace.connectors.databases.mysql import wire
+from headrace.connectors.databases.mysql.connection import Session
+from headrace.flow.names import quoted
+
+_LONGEST_VALUE = 4096
+
+
+def row_hash(session: Session, columns: Sequence[str], source: str) -> str:
+    """By SHA-256, since MySQL 9.6 has no MD5."""
+    with wire.prepared(session.connection, f"SELECT {name_list(columns)} FROM {source}") as found:
+        pairs = zip(columns, found[1], strict=True)
+        values = ", ".join(_value(quoted(name), field) for name, field in pairs)
+    return f"CAST(CONV(LEFT(SHA2(CONCAT_WS(',', {values}), 256), 15), 16, 10) AS SIGNED)"
+
+
+def _value(name: str, field: wire.Field) -> str:
+    if field.type_code == FIELD_TYPE.FLOAT:
+        name += " + 0e0"  # as text it has only six digits
+    is_bytes = field.charsetnr == wire.BINARY and field.type_code != FIELD_TYPE.JSON
+    value = f"CAST({name} AS {'BINARY' if is_bytes else 'CHAR'})"
+    if field.length <= _LONGEST_VALUE:
+        return f"CAST(QUOTE({value}) AS BINARY)"
+    # Joined as they are, long values could pass `max_allowed_packet`, which gives null.
+    digest = f"SHA2({name if is_bytes else value}, 256)"
+    return f"CAST(IF(LENGTH({name}) > {_LONGEST_VALUE}, {digest}, QUOTE({value})) AS BINARY)"
