@@ -85,6 +85,8 @@ class Load(ABC):
     """The `Scan.holds` that would make this load wait for its own source."""
     received: int = 0
     """The rows staged so far."""
+    is_incremental: bool = False
+    """Whether its source has given it a bookmark to keep."""
 
     def holds_rows(self) -> bool:
         """Whether the target held any when the load began."""
