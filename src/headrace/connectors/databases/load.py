@@ -72,7 +72,7 @@ class DatabaseLoad(Load):
         return self._state.get(BOOKMARK, name) if self._has_rows() else None
 
     def keep_bookmark(self, name: str, value: str) -> None:
-        self._bookmarks[name] = value
+        self._bookmarks[name], self.is_incremental = value, True
 
     def prepare(self, scan: Scan) -> None:
         database = self._database
