@@ -14,11 +14,10 @@ from headrace.connectors.location import Location
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
-from headrace.table.duck import OFFLINE, complaint, heeding_ctrl_c
+from headrace.table.duck import OFFLINE, SPILL_PREFIX, complaint, heeding_ctrl_c
 
 Connection = duckdb.DuckDBPyConnection
 
-_SPILL_PREFIX = "headrace-spill-"
 _BASE_BYTES = 32 << 20
 _COLUMN_BYTES = 2 << 20
 
@@ -39,7 +38,7 @@ def connected(
     path = embedded.path_of(location)
     if not writes:
         existing(location)
-    with explained(location), tempfile.TemporaryDirectory(prefix=_SPILL_PREFIX) as spill:
+    with explained(location), tempfile.TemporaryDirectory(prefix=SPILL_PREFIX) as spill:
         connection, is_ours = wait_for(
             lambda: _connect(path, writes), str(location), seconds, context
         )
@@ -71,7 +70,7 @@ def streaming(connection: Connection, columns: int, batch_bytes: float) -> Itera
     limit = _BASE_BYTES + columns * _COLUMN_BYTES + round(3 * batch_bytes)
     with connection.cursor() as settings:
         [(spill,)] = settings.execute("SELECT current_setting('temp_directory')").fetchall()
-        is_ours = Path(spill).name.startswith(_SPILL_PREFIX)
+        is_ours = Path(spill).name.startswith(SPILL_PREFIX)
         with suppress(duckdb.OutOfMemoryException):
             if is_ours:
                 settings.execute(f"SET memory_limit = '{limit}B'")

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from headrace.connectors.databases.postgres.types import PgType
 from headrace.table import arrays, types, uuids
 from headrace.table.convert import convert
+from headrace.table.refusing import refuse
 from headrace.table.render import check_years, render
 from headrace.table.types import Meaning, Type
 
@@ -75,13 +76,9 @@ def pack_text(columns: Sequence[pa.Array]) -> pa.Buffer:
 
 
 def _without_nul(values: pa.Array) -> pa.Array:
-    is_text = values.type == pa.string()
-    if (
-        is_text
-        and arrays.contains_any(values, b"\0")
-        and arrays.some(pc.match_substring(values, "\0"))
-    ):
-        raise ValueError("holds a NUL character, which Postgres cannot store")
+    if values.type == pa.string() and arrays.contains_any(values, b"\0"):
+        reason = "holds a NUL character, which Postgres cannot store"
+        refuse(pc.match_substring(values, "\0"), reason)
     return values
 
 
