@@ -13,18 +13,16 @@ import pyarrow.compute as pc
 
 from headrace.connectors.databases.mysql.types import Declaration
 from headrace.table import arrays
+from headrace.table.refusing import amended, refuse
 from headrace.table.render import render
 
-_RANGES = {
-    ("mediumint", False): (-(2**23), 2**23 - 1),
-    ("mediumint", True): (0, 2**24 - 1),
-}
 _MOST_BYTES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1}
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|(-?\d[\d.eE+-]*)')
 
 
-def encoder(declaration: Declaration) -> Callable[[pa.Array], pa.Array]:
-    return partial(_encoded, declaration)
+def encoder(declaration: Declaration, is_mariadb: bool) -> Callable[[pa.Array], pa.Array]:
+    keeps_text = is_mariadb and declaration.base == "json"
+    return partial(_encoded, Declaration("longtext") if keeps_text else declaration)
 
 
 def pack(columns: Sequence[pa.Array]) -> pa.Array:
@@ -57,8 +55,7 @@ def _literals(values: pa.Array) -> pa.Array:
     if pa.types.is_binary(kind):
         return arrays.joined("x'", pc.binary_replace_slice(render(values), 0, 2, ""), "'")
     if pa.types.is_floating(kind):
-        if not arrays.every(pc.is_finite(values)):
-            raise ValueError("is not finite, as every number in MySQL must be")
+        _require(pc.is_finite(values), "is not finite, as every number in MySQL must be")
         text = values.cast(pa.float64()).cast(pa.string())
     elif pa.types.is_timestamp(kind):
         text = render(values.view(pa.timestamp(kind.unit)))  # the session's zone is UTC
@@ -71,25 +68,38 @@ def _literals(values: pa.Array) -> pa.Array:
 
 
 def _require(mask: pa.Array, complaint: str) -> None:
-    if not arrays.every(mask):
-        raise ValueError(complaint)
+    refuse(pc.invert(mask), complaint)
 
 
-def _check_range(least: int, most: int, values: pa.Array) -> None:
-    low, high = pc.min_max(values).as_py().values()
-    if low is not None and (low < least or high > most):
-        raise ValueError("is out of range")
+def _outside(least: int, most: int, values: pa.Array) -> pa.Array:
+    return pc.or_(pc.less(values, arrays.scalar(least)), pc.greater(values, arrays.scalar(most)))
+
+
+def _mediumint(declaration: Declaration, values: pa.Array) -> None:
+    least = 0 if declaration.is_unsigned else -(2**23)
+    refuse(_outside(least, least + 2**24 - 1, values), "is out of range")
+
+
+def _bit(declaration: Declaration, values: pa.Array) -> None:
+    if values.type == pa.int64():
+        refuse(_outside(0, 2 ** declaration.size[0] - 1, values), "is out of range")
 
 
 def _year(declaration: Declaration, values: pa.Array) -> None:
-    _check_range(1901, 2155, values.filter(pc.not_equal(values, arrays.scalar(0))))  # 69 is 2069
+    """The server would take 69 for 2069."""
+    is_year = pc.not_equal(values, arrays.scalar(0))
+    refuse(pc.and_(is_year, _outside(1901, 2155, values)), "is out of range")
 
 
 def _float(declaration: Declaration, values: pa.Array) -> None:
-    if len(declaration.size) == 2:
-        numbers = map(Decimal, render(values.filter(pc.is_finite(values))).to_pylist())
-        if any(-int(n.normalize().as_tuple().exponent) > declaration.size[1] for n in numbers):
+    def check(number: str) -> str:
+        exponent = Decimal(number).normalize().as_tuple().exponent
+        if isinstance(exponent, int) and -exponent > declaration.size[1]:
             raise ValueError("would be rounded")
+        return number
+
+    if len(declaration.size) == 2:
+        amended(render(values), values.is_valid(), check)
 
 
 def _time(declaration: Declaration, values: pa.Array) -> None:
@@ -97,11 +107,11 @@ def _time(declaration: Declaration, values: pa.Array) -> None:
         form = r"-?\d{1,3}:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
         _require(arrays.matches(values, form), "is not written as HH:MM:SS")
         finer = rf"\.\d{{{sum(declaration.size)}}}0*[1-9]"
-        _require(pc.invert(pc.match_substring_regex(values, finer)), "would be rounded")
+        refuse(pc.match_substring_regex(values, finer), "would be rounded")
 
 
 def _char(declaration: Declaration, values: pa.Array) -> None:
-    _require(pc.invert(pc.ends_with(values, " ")), "would lose the space at its end")
+    refuse(pc.ends_with(values, " "), "would lose the space at its end")
 
 
 def _binary(declaration: Declaration, values: pa.Array) -> None:
@@ -120,31 +130,33 @@ def _long(declaration: Declaration, values: pa.Array) -> None:
 
 def _labels(declaration: Declaration, values: pa.Array) -> None:
     """The server would take A for a, 1 for the first label, and put a set in order."""
-    # The catalog shows a character beyond U+FFFF as a question mark.
-    seen = pc.unique(pc.replace_substring_regex(values.drop_null(), "[\U00010000-\U0010ffff]", "?"))
-    for value in seen.to_pylist():
-        if declaration.base == "enum":
-            is_listed = value in declaration.labels
-        else:
-            members = value.split(",") if value else []
-            is_listed = members == [label for label in declaration.labels if label in members]
-        if not is_listed:
+
+    def check(value: str) -> str:
+        shown = re.sub("[\U00010000-\U0010ffff]", "?", value)  # as the catalog shows it
+        members = [shown] if declaration.base == "enum" else shown.split(",") if shown else []
+        if members != [label for label in dict.fromkeys(declaration.labels) if label in members]:
             raise ValueError("is not spelled as the type lists it")
+        return value
+
+    amended(values, values.is_valid(), check)
 
 
 def _json(declaration: Declaration, values: pa.Array) -> None:
     """MySQL keeps a number as a 64-bit integer or a double."""
-    doubtful = values.filter(pc.match_substring_regex(values, r"[\d.]{16}|\d[eE]"))
-    for text in doubtful.to_pylist():
+
+    def check(text: str) -> str:
         for number in filter(None, _JSON_TOKEN.findall(text)):
             is_integer = re.fullmatch(r"-?\d{1,20}", number) and -(2**63) <= int(number) < 2**64
             if not is_integer and Decimal(repr(float(number))) != Decimal(number):
                 raise ValueError(f"holds {number}, which would be rounded")
+        return text
+
+    amended(values, pc.match_substring_regex(values, r"[\d.]{16}|\d[eE]"), check)
 
 
 _CHECKS: dict[str, Callable[[Declaration, pa.Array], None]] = {
-    "mediumint": lambda d, values: _check_range(*_RANGES[d.base, d.is_unsigned], values),
-    "bit": lambda d, values: _check_range(0, 2 ** d.size[0] - 1, values),
+    "mediumint": _mediumint,
+    "bit": _bit,
     "year": _year,
     "time": _time,
     "char": _char,

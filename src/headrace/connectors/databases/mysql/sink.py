@@ -170,7 +170,8 @@ class MySqlDatabase(Database):
         return self._columns.wider(column, incoming, self._locked.draft is not None)
 
     def bulk(self, columns: Sequence[Column], carriers: Sequence[Type]) -> Bulk:
-        encoders = [encoding.encoder(Declaration.of(column.declared)) for column in columns]
+        is_mariadb = self._session.is_mariadb
+        encoders = [encoding.encoder(Declaration.of(c.declared), is_mariadb) for c in columns]
         return Bulk(encoders, encoding.pack, Loader(self._session, columns).send)
 
     def draft(self, table: TableName) -> TableName:
