@@ -9,6 +9,7 @@ from hashlib import blake2b, sha256
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from headrace.connectors.contract import Load
 from headrace.connectors.spooled_records import members
@@ -38,6 +39,16 @@ class Bookmark:
 
     def keep(self, value: dict[str, Any]) -> None:
         self.load.keep_bookmark(self.name, json.dumps({"format": FORMAT, **value}))
+
+
+def with_schema(value: dict[str, Any], schema: pa.Schema) -> dict[str, Any]:
+    """Later steps need their columns in a run that has no rows to show them, too."""
+    return {**value, "schema": packed(schema.serialize().to_pybytes())}
+
+
+def schema_in(value: dict[str, Any]) -> pa.Schema:
+    stored = base64.b64decode(value.get("schema", ""))
+    return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else pa.schema([])
 
 
 def digest_of(record: bytes) -> bytes:

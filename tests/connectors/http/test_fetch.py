@@ -112,6 +112,14 @@ steps:
     assert len(api.asked) == 5
 
 
+def test_later_steps_have_their_columns_when_no_parent_is_new(api, sqlite):
+    url = api.serve(lambda asked: rows_of(2) if asked.path == "/items" else [{"n": user_of(asked)}])
+    children = hr.fetch(f"{api.url}/users/{{id}}")
+    source = hr.read(url, incremental="id") >> children >> hr.derive(twice="2 * n")
+    assert [sqlite.load(source, key="n").rows for _ in range(3)] == [2, 0, 0]
+    assert sqlite.load(hr.read(rows_of(1)) >> hr.where("id > 0") >> children, key="n").rows == 0
+
+
 def test_copy_and_preview(api, cli, sqlite):
     url = api.serve(lambda asked: {"data": rows_of(50)[asked.number("offset") :][:5]})
     paging = ["--read", "paginate=offset", "--read", "headers=X-A: b", "--query", "a=1"]

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from headrace.connectors.bookmarks import Bookmark, schema_in, with_schema
 from headrace.connectors.files.format import inferred
 from headrace.connectors.http.client import Client, StatusError
 from headrace.connectors.http.json_replies import DetailCutter
@@ -21,6 +22,7 @@ from headrace.connectors.http.options import FetchOptions
 from headrace.connectors.http.pages import Pages
 from headrace.connectors.http.paging import Paging
 from headrace.connectors.http.requests import Request, Template
+from headrace.connectors.loading import current_load
 from headrace.connectors.options import as_declared
 from headrace.connectors.spooled_records import Chunk, in_blocks, no_rows
 from headrace.flow.context import Context
@@ -84,12 +86,23 @@ class _Children(Table):
             crawl = _Crawl(self.fetching, parents.schema, self.inputs, client)
             for batch in batches:
                 crawl.add(batch)
+        bookmark = _columns_kept_for(template.name)
         if not crawl.count or (reader := crawl.pages.reader) is None:
-            yield no_rows(types.schema_of(crawl.kept_types))
+            yield no_rows(schema_in(bookmark.read() if bookmark else {}))
             return
         source = Untyped(template.name, crawl.chunks, crawl.split, open_columns=True)
         with inferred(source, reader.options, context, True) as scan:
+            if bookmark:
+                bookmark.keep(with_schema({}, scan.schema))
             yield scan
+
+
+def _columns_kept_for(name: str) -> Bookmark | None:
+    """After an incremental source, most runs have no parents and so no records."""
+    receiving = current_load.get(None)
+    if receiving is None or not receiving[0].is_incremental:
+        return None
+    return Bookmark.of(receiving[0], "fetch", name)
 
 
 class _Crawl:
@@ -108,7 +121,7 @@ class _Crawl:
                 self._columns[name] = require(name, known)
         keep = _prefixed(self._columns.values()) if fetching.keep is None else fetching.keep
         self._keep = {new: require(old, known) for new, old in keep.items() if known}
-        self.kept_types = {new: known[old] for new, old in self._keep.items()}
+        self._kept_types = {new: known[old] for new, old in self._keep.items()}
         self._rounds = Spool()
         """For each: the columns to keep, and each row's runs in the spool of pages."""
         self.count = 0
@@ -145,7 +158,7 @@ class _Crawl:
             raise UsageError(f"the records have a column {name!r} already. Give keep another name")
         kept = {
             name: Cells.typed(pa.concat_arrays(parts[name]), type)
-            for name, type in self.kept_types.items()
+            for name, type in self._kept_types.items()
         }
         return replace(block, columns={**kept, **block.columns})
 

@@ -23,7 +23,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from headrace.connectors.bookmarks import MOST_REMEMBERED, Bookmark, digest_of, packed, unpacked
+from headrace.connectors.bookmarks import (
+    MOST_REMEMBERED,
+    Bookmark,
+    digest_of,
+    packed,
+    unpacked,
+    with_schema,
+)
 from headrace.connectors.contract import Mode
 from headrace.connectors.http.json_replies import member_of, value_of
 from headrace.connectors.http.options import SourceOptions
@@ -86,14 +93,8 @@ class Position:
         self.old = self._bookmark.read()
         self.since: str | None = self.old.get("since")
 
-    def schema(self) -> pa.Schema:
-        """That of the last rows, since later steps need their columns when nothing is new too."""
-        stored = base64.b64decode(self.old.get("schema", ""))
-        return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else pa.schema([])
-
     def keep(self, news: News, schema: pa.Schema) -> None:
-        stored = base64.b64encode(schema.serialize()).decode()
-        self._bookmark.keep({**news.position, "schema": stored})
+        self._bookmark.keep(with_schema(news.position, schema))
 
     def news_among(self, runs: Callable[[], Iterator[list[bytes]]], seconds: float) -> News:
         """`seconds` is how long the reading took. Meanwhile, a page that was read could change."""

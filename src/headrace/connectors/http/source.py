@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.connectors.bookmarks import schema_in
 from headrace.connectors.files.format import inferred
 from headrace.connectors.files.records import Records
 from headrace.connectors.http.client import Client, Reply
@@ -75,8 +76,8 @@ class Requested(Table):
         position = Position(self.request, self.name, self.options)
         download, news = self.kept.once(position.old, lambda: self._news(position, context))
         if not news.count:
-            position.keep(news, position.schema())
-            yield no_rows(position.schema())
+            position.keep(news, schema := schema_in(position.old))
+            yield no_rows(schema)
             return
         new = replace(download, spool=news.runs, length=len(news.runs), count=news.count)
         with new.open(context, final) as scan:
