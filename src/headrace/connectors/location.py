@@ -11,7 +11,11 @@ from typing import IO, Any
 from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.secrets import without_password
 
-_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?://(.*)", re.DOTALL)
+_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9_]+(?:\+\w+)?)://(.*)", re.DOTALL)
+# These come along with a URL that was written for SQLAlchemy. Any other is taken to be meant.
+_USUAL_DRIVER = re.compile(
+    r"\+(?:psycopg2?|asyncpg|pymysql|mysqldb|aiomysql|asyncmy|pysqlite|aiosqlite)$"
+)
 _MISTYPED_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?:/(?!/)")
 _FILE_SCHEMES = ("sqlite", "duckdb")
 REMOTE_SCHEMES = {
@@ -52,7 +56,7 @@ class Location:
         if not isinstance(given, str) or not given.strip():
             raise UsageError(f"expected a path, a URL or an open file, got {excerpt(given)}")
         if url := _URL.fullmatch(given):
-            return _url(url[1].lower(), url[2])
+            return _url(_USUAL_DRIVER.sub("", url[1].lower()), url[2])
         if scheme := _MISTYPED_URL.match(given):  # as a file's name, it would give a password away
             raise UsageError(f"a URL begins with {scheme[1]}://")
         return Location(given, path=None if given == "-" else Path(given).expanduser())
