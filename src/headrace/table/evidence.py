@@ -69,6 +69,8 @@ class Evidence:
     """Objects were seen, with these members."""
     element: Evidence | None = None
     """Lists were seen, with these elements."""
+    wary: bool = False
+    """It is text, from a source in which 1.000 may well be a thousand."""
 
     @staticmethod
     def of(type: Type) -> Evidence:
@@ -89,6 +91,7 @@ class Evidence:
             self.contested or other.contested,
             _either(self.members, other.members, _all_members),
             _either(self.element, other.element, or_),
+            self.wary or other.wary,
         )
 
     @property

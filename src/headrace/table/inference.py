@@ -90,6 +90,11 @@ class Untyped(Generic[Chunk]):
         return isinstance(cause, DependsOnTypes)
 
 
+def _is_doubtful(found: Evidence) -> bool:
+    """Whether a later conversion to a number could misread it."""
+    return found.is_ambiguous or (found.wary and found.type.is_text)
+
+
 def or_else(chunks: Generator[Chunk, None, None], empty: Chunk) -> Generator[Chunk, None, None]:
     """The chunks, or one empty one, so that a source without rows still has its columns."""
     with closing(chunks):
@@ -115,7 +120,7 @@ class _Reader(Generic[Chunk]):
             {
                 name: type
                 if known[name].declared
-                else replace(type, inferred=True, ambiguous=known[name].is_ambiguous)
+                else replace(type, inferred=True, ambiguous=_is_doubtful(known[name]))
                 for name, type in self._types.items()
             }
         )

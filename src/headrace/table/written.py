@@ -159,7 +159,9 @@ def _examined(text: pa.Array, style: Style) -> Examined:
     foreign = found.numbers and found.numbers.scale and style.decimal == ","
     if misread or foreign or len(rivals) < len(plains):
         found, parsed = evidence.TEXT, None
-    return Examined(replace(found, readings=tuple(readings.items()), contested=contested), parsed)
+    wary = not readings and (style.decimal == "," or (style.wary and not style.decimal))
+    found = replace(found, readings=tuple(readings.items()), contested=contested, wary=wary)
+    return Examined(found, parsed)
 
 
 def _may_be_lists(text: pa.Array) -> bool:
