@@ -167,7 +167,7 @@ def test_a_sqlite_trigger_that_refuses_after_the_insert(make_target, how):
     database = make_target("sqlite")
     database.sql(
         "CREATE TABLE t (id int)",
-        f"CREATE TRIGGER odd AFTER INSERT ON t WHEN NEW.id % 2 BEGIN SELECT RAISE({how}, 'no'); END",
+        f"CREATE TRIGGER g AFTER INSERT ON t WHEN NEW.id % 2 BEGIN SELECT RAISE({how}, 'no'); END",
     )
     assert list(load(database, "id\n1\n2\n3\n4\n")[1]) == [2, 4]
     assert ids(database) == [2, 4]

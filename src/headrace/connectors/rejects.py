@@ -223,9 +223,10 @@ class RejectsFile:
             if original is None:
                 yield from (_without_facts(*self._format.of_unread(bad)) for bad in same)
                 continue
-            names, places = original.names, [bad.error.place for bad in same]
+            marks = self._format.marks(original.batch.data.schema)
+            names, places = [*original.names, *marks], [bad.error.place for bad in same]
             for bad, values in zip(same, original.rows(places, self._format.is_json), strict=True):
-                row = list(values)
+                row = [*values, *[None] * len(marks)]
                 for name, text in bad.unread.items() if bad.unread else ():
                     row[names.index(name)] = self._format.of_text(text)
                 yield _without_facts(None, names, row)

@@ -13,13 +13,17 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context
 from headrace.table.rejects import BadRow
+from headrace.table.types import types_of
 
 FACTS = [f"_reject_{name}" for name in ("run", "step", "source", "line", "reason", "text")]
 SOURCE, REASON, TEXT = FACTS[2], FACTS[4], FACTS[5]
+JSON_MARK = "_reject_json:"
+"""CSV cannot tell JSON from text, so an empty column of this name and the other's tells."""
 
 _LOCK_SECONDS = 600
 _needs_quotes = re.compile(r'^$|^\s|[",\r\n]').search
@@ -58,6 +62,11 @@ class Format(ABC):
     @abstractmethod
     def of_text(self, text: str | None) -> str | None:
         """Text as one of `Kept.values`."""
+
+    def marks(self, schema: pa.Schema) -> list[str]:
+        known = types_of(schema)
+        nested = [name for name in known if known[name].family in ("json", "nested")]
+        return [] if self.is_json else [JSON_MARK + name for name in nested]
 
     def of_unread(self, bad: BadRow) -> Values:
         """For a row that its source could not read."""

@@ -1,6 +1,7 @@
 """Reading a rejects file in the place of its source, with the same options and steps."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,16 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.files.source import Bytes
-from headrace.connectors.rejects_format import FACTS, SOURCE, TEXT
+from headrace.connectors.rejects_format import FACTS, JSON_MARK, SOURCE, TEXT
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError
 from headrace.flow.names import find
 from headrace.table import types
 from headrace.table.arrays import from_numpy
-from headrace.table.batch import Batch
+from headrace.table.batch import Batch, checked
 from headrace.table.notation import Formatted
+from headrace.table.parse import parse
 from headrace.table.plan import Scan
-from headrace.table.rejects import BadRow, keep
+from headrace.table.rejects import BadRow, keep, remembered
 from headrace.table.transforms import with_column
 
 Options = TypeVar("Options")
@@ -62,7 +64,8 @@ def with_first_source(scan: Scan, column: str, context: Context) -> Scan:
 
 def corrected(scan: Scan, context: Context) -> Scan:
     """The rows without their facts. One that still has its text has not been corrected."""
-    schema = pa.schema([field for field in scan.schema if field.name not in FACTS])
+    marks = [name for name in scan.schema.names if name.startswith(JSON_MARK)]
+    schema = pa.schema([field for field in scan.schema if field.name not in (*FACTS, *marks)])
     reason = "is not corrected yet. Move its values into their columns, and empty this one"
 
     def change(batch: Batch) -> Batch:
@@ -75,6 +78,16 @@ def corrected(scan: Scan, context: Context) -> Scan:
             )
             keep(rows, context)
             batch = batch.filter(from_numpy(np.array([not text for text in texts])))
+        # With its marks, in case it is rejected again.
+        batch = batch if context.rejects is None else remembered(batch)
         return batch.project(schema, {name: name for name in schema.names})
 
-    return scan.through(change, schema)
+    own = scan.through(change, schema)
+    for name in (mark.removeprefix(JSON_MARK) for mark in marks):
+        if name in schema.names:
+            own = with_column(own, name, types.JSON, partial(_as_json, name), context)
+    return own
+
+
+def _as_json(name: str, batch: Batch) -> pa.Array:
+    return checked(lambda text: parse(text, types.JSON), batch.text(name), name, batch.origin)
