@@ -317,7 +317,7 @@ class Source(Table):
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
         rejects = context.rejects
-        with self.table.open(context, final=final or rejects is not None) as scan:
+        with self.table.open(context, final=final) as scan:
             is_reloaded = REASON in scan.schema.names
             if is_reloaded:
                 from headrace.connectors.reloading import corrected
