@@ -99,7 +99,8 @@ def _check_length(array: pa.Array, target: Type, length: int) -> None:
         return spelled
 
     if target.meaning is Meaning.NUMERIC:
-        amended(array, pc.match_substring_regex(array, rf"[eE]|\.\d{{{length + 1}}}"), unrounded)
+        doubtful = rf"[eE]|\.\d{{{length + 1}}}" if length >= 0 else ""
+        amended(array, pc.match_substring_regex(array, doubtful), unrounded)
     elif target.is_text:
         is_long = pc.greater(pc.utf8_length(array), arrays.scalar(length))
         refuse(is_long, f"is longer than {length} characters")
