@@ -259,7 +259,9 @@ def test_a_cancel_and_a_preview_end_the_tap(cli):
 
 def test_copy_names_the_stream_and_the_table_at_once(cli, sqlite):
     tap(schema(), record(id=1, name="a"), streams=[entry(), entry("teams")])
-    cli("copy", URL, sqlite.location, "--table", "users", "--mode", "merge")
+    config = '--read=config={"odd": "s3cret"}'
+    cli("copy", URL, sqlite.location, "--table", "users", "--mode", "merge", config)
+    assert b"s3cret" not in Path(os.environ["HEADRACE_STORE"]).read_bytes()
     assert sqlite.table("users").texts() == [("1", "a")]
 
 

@@ -104,6 +104,18 @@ def test_the_command_shows_no_value_of_a_query(api, cli):
     assert is_clean(Path(os.environ["HEADRACE_STORE"]).read_bytes())
 
 
+def test_the_history_of_a_copy_holds_no_option_that_is_secret(api, cli):
+    url = api.serve(rows_of(1))
+    reading = ["headers=X-Thing: s3cr-in-a-header", 'body={"password": "s3cr1"}', "token=s3cr2"]
+    writing = ["api_key=s3cr3", "user=ann", "password=s3cr4"]
+    flags = [*(f"--read={one}" for one in reading), *(f"--write={one}" for one in writing)]
+    done = cli("copy", url, url, "--query", "odd_name=s3cr-in-a-query", "--json", *flags)
+    assert len(api.asked) == 2
+    assert is_clean(done.stdout)
+    store = Path(os.environ["HEADRACE_STORE"])
+    assert is_clean([path.read_bytes() for path in store.parent.glob(f"{store.name}*")])
+
+
 def test_a_bookmark_holds_no_credential_and_outlives_a_new_one(api, way, sqlite):
     url, options, _ = way
     api.serve(rows_of(2))

@@ -12,14 +12,12 @@ from urllib.parse import quote_plus
 import httpx
 import msgspec
 
-from headrace.connectors.http.options import ClientAuth, RequestOptions
+from headrace.connectors.http.options import SHORTEST_KEY, ClientAuth, RequestOptions
 from headrace.connectors.http.requests import Request, Template, pairs_of, with_query
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.secrets import is_credential, masks, passwords_in
 
-# A key may go by any name, but a shorter value is none.
-_SHORTEST_KEY = 12
 _SHARE_OF_LIFETIME = 0.9
 
 Post = Callable[[Request, RequestOptions, str], bytes]
@@ -77,8 +75,8 @@ class Credentials:
 
     def mask(self, text: str) -> str:
         """For what a server says, which may quote any part of the request."""
-        values = [*self._headers.values(), *(value for _, value in pairs_of(self._home))]
-        suspects = masks(value for value in values if len(value) >= _SHORTEST_KEY)
+        values = (value for _, value in pairs_of(self._home))
+        suspects = masks(value for value in values if len(value) >= SHORTEST_KEY)
         return self._context.but(secrets=suspects | self._context.secrets).mask(text)
 
     def _hide(self, *secrets: str) -> None:

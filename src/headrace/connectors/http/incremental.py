@@ -33,19 +33,18 @@ from headrace.connectors.bookmarks import (
 )
 from headrace.connectors.contract import Mode
 from headrace.connectors.http.json_replies import member_of, value_of
-from headrace.connectors.http.options import SourceOptions
+from headrace.connectors.http.options import PLAIN_HEADERS, SourceOptions
 from headrace.connectors.http.requests import Request, pairs_of
 from headrace.connectors.loading import receiving_load
 from headrace.flow.durations import seconds_of
 from headrace.flow.errors import DataError, HeadraceError, UsageError
-from headrace.flow.secrets import is_credential
+from headrace.flow.secrets import is_credential, may_be_secret
 from headrace.table.spool import Spool
 
 _NUMBER = re.compile(r"-?[0-9]{1,60}(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _MILLISECONDS = (10**12, 10**13)  # the years 2001 to 2286
 _ORDERS = "<f8"
 _FURTHEST_ZONE = 14 * 3600
-_NO_SELECTORS = ("accept", "user-agent", "content-type", "cookie")
 
 _order = attrgetter("order")
 
@@ -190,13 +189,13 @@ def _is_above(stamp: _Stamp | None, limit: _Stamp | None) -> bool:
 
 def _identity(request: Request, options: SourceOptions) -> list[object]:
     """What selects the records. A new key or page size leaves it the same."""
-    url, secrets = request.url, options.secrets
+    url = request.url
     aside = (options.since_param, options.api_key_param, options.limit_param)
     query = [pair for pair in pairs_of(url) if pair[0] not in aside and not is_credential(pair[0])]
     headers = {
         name: value
         for name, value in options.headers.items()
-        if name not in _NO_SELECTORS and value not in secrets
+        if name not in PLAIN_HEADERS and not may_be_secret(name, value)
     }
     body = request.body
     if isinstance(body, dict):

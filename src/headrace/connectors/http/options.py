@@ -13,6 +13,10 @@ from headrace.flow.durations import seconds_of
 from headrace.flow.errors import UsageError, amount, whole_number
 from headrace.flow.secrets import is_credential, masks, may_be_secret
 
+PLAIN_HEADERS = ("accept", "content-type", "user-agent")
+SHORTEST_KEY = 12
+"""A key may go by any name, but a shorter value is none."""
+
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _OUR_HEADERS = {"content-length", "transfer-encoding", "accept-encoding"}
@@ -56,8 +60,12 @@ class RequestOptions:
     client_auth: ClientAuth = ClientAuth.BASIC
     scope: str | None = None
     audience: str | None = None
+    # From a command line these come as text, and any part of that may be a key.
+    _texts = tuple[str, ...]()
 
     def __post_init__(self) -> None:
+        given = (getattr(self, name, None) for name in ("headers", "query", "values", "body"))
+        object.__setattr__(self, "_texts", tuple(one for one in given if isinstance(one, str)))
         object.__setattr__(self, "headers", _headers(self.headers))
         for name in ("query", "values"):
             object.__setattr__(self, name, as_mapping(name, getattr(self, name)))
@@ -78,9 +86,10 @@ class RequestOptions:
         )  # some APIs take one there
         for name, value in self.headers.items():
             given += [value, value.partition(" ")[2]] if may_be_secret(name, value) else []
+            given += [value] * (name not in PLAIN_HEADERS and len(value) >= SHORTEST_KEY)
         named = [*self.query.items(), *self.values.items()]
         given += [str(value) for name, value in named if value and is_credential(name)]
-        return masks(filter(None, given))
+        return masks(filter(None, [*given, *self._texts]))
 
     def is_set(self, name: str) -> bool:
         default = next(one.default for one in fields(self) if one.name == name)

@@ -25,6 +25,8 @@ class TapOptions(ReadOptions):
     types: dict[str, Any] = field(default_factory=dict)
     bookmark: str | None = None
     sample: int | None = None
+    # From a command line the config comes as text, and any part of that may be a secret.
+    _text = ""
 
     def __post_init__(self) -> None:
         for name in self.types.values():
@@ -34,6 +36,7 @@ class TapOptions(ReadOptions):
         if self.catalog_flag == "none" and (self.catalog or self.replication_key):
             raise UsageError("catalog and replication_key have no effect with catalog_flag=none")
         if self.config_file is None:
+            object.__setattr__(self, "_text", self.config if isinstance(self.config, str) else "")
             object.__setattr__(self, "config", as_mapping("config", self.config))
             try:
                 encode_exactly(self.config)
@@ -55,7 +58,7 @@ class TapOptions(ReadOptions):
 
     @property
     def secrets(self) -> dict[str, str]:
-        return {} if self.config_file else secrets_of(self.config)
+        return {} if self.config_file else secrets_of(self.config) | masks([self._text])
 
 
 def json_object_in(path: Path) -> dict[str, Any]:
