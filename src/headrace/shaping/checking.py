@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from math import inf
 from typing import Any
 
 import pyarrow as pa
@@ -45,6 +46,8 @@ def check(
     options = checked_options(_Options, given, "check")
     if not rules and options == _Options():
         raise UsageError("check needs a rule")
+    if not 0 <= (options.min_rows or 0) <= (inf if options.max_rows is None else options.max_rows):
+        raise UsageError("min_rows must be 0 or more, and max_rows at least min_rows")
     return _Check(rules, options)
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,14 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.flow.context import Context
-from headrace.flow.errors import UsageError
+from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.names import first_repeat, require
 from headrace.flow.step import Step
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin
-from headrace.table.plan import Batches, Scan, Table
-from headrace.table.spool import Spooled
-from headrace.table.transforms import Transform
+from headrace.table.plan import Scan, Table
+from headrace.table.transforms import Transform, column_names
 from headrace.table.types import Type
 
 
@@ -34,7 +32,9 @@ def flatten(*columns: str, separator: str = "_") -> Step[Table, Table]:
     >>> (orders >> hr.flatten("to", "lines")).run().to_pylist()
     [{'id': 1, 'to_zip': '00501', 'lines_n': 2}, {'id': 1, 'to_zip': '00501', 'lines_n': 3}]
     """
-    return _Flatten(columns, separator)
+    if not isinstance(separator, str):
+        raise UsageError(f"separator must be text, not {excerpt(separator)}")
+    return _Flatten(column_names("flatten", columns), separator)
 
 
 class _Flatten(Transform):
@@ -44,16 +44,18 @@ class _Flatten(Transform):
     def change(self, scan: Scan, context: Context) -> Scan:
         if not self.columns:
             known = types.types_of(scan.schema)
-            scan = _decoded(scan, [name for name in known if known[name].family == "json"], context)
+            texts = [name for name in known if known[name].family == "json"]
+            scan = _decoded(scan, texts, context, strict=False)
             for name in scan.schema.names:
                 scan = self._spread(scan, name)
         for wanted in self.columns:
             name = require(wanted, scan.schema.names)
-            if scan.schema.field(name).type == pa.string():
-                scan = _decoded(scan, [name], context)
+            arrow = scan.schema.field(name).type
+            if arrow == pa.string() or pa.types.is_map(arrow):
+                scan = _decoded(scan, [name], context, strict=True)
             type = Type.of(scan.schema.field(name))
             if not (type.is_list or pa.types.is_struct(type.arrow) or type.family == "null"):
-                raise UsageError(f"column {name!r} is {type}, not only objects or only lists")
+                raise UsageError(f"column {name!r} is {type}, and holds no objects or lists")
             context.state.details["reshapes"] = True
             scan = self._spread(_exploded(scan, name) if type.is_list else scan, name)
         return scan
@@ -83,41 +85,10 @@ class _Flatten(Transform):
         return scan
 
 
-def _decoded(scan: Scan, names: Sequence[str], context: Context) -> Scan:
-    """JSON text as the nested type that all its values have."""
-    if not names:
-        return scan
-    from headrace.connectors.files.jsonl import JsonLinesOptions
-    from headrace.table.inference import Untyped, or_else
-    from headrace.table.render import json_objects
+def _decoded(scan: Scan, names: Sequence[str], context: Context, *, strict: bool) -> Scan:
+    from headrace.shaping.decoding import decoded
 
-    records, known = JsonLinesOptions().reader(), types.types_of(scan.schema)
-    spooled = Spooled.of(scan)
-
-    def stored(partition: None) -> Batches:
-        with spooled.open(context, final=True) as opened:
-            yield from or_else(opened.batches(), Batch.empty(scan.schema))
-
-    def split(batch: Batch, evidence: Mapping[str, Any]) -> Any:
-        texts = {name: batch.converted(name, known[name], types.JSON) for name in names}
-        objects = json_objects(texts, len(batch)).cast(pa.binary()).to_pylist()
-        return records.block(objects, batch.origin, evidence)
-
-    source = Untyped("the JSON", stored, split, open_columns=True)
-    with source.scan(context.but(rejects=None), final=True) as decoded:
-        found = types.types_of(decoded.schema)
-        nested = {n: t for n, t in found.items() if t.family in ("nested", "null")}
-        schema = types.schema_of(known | nested | {n: types.NULL for n in names if n not in found})
-        values = Spooled.of(decoded)
-
-    def read(partition: None) -> Batches:
-        with values.open(context, final=True) as opened, closing(stored(None)) as batches:
-            for batch, new in zip(batches, opened.batches(), strict=True):
-                if len(batch):
-                    made = {name: new.data[name] for name in nested}
-                    yield batch.project(schema, {n: made.get(n, n) for n in schema.names})
-
-    return Scan(schema, read, holds=scan.holds)
+    return decoded(scan, names, context, strict=strict) if names else scan
 
 
 @dataclass(frozen=True)

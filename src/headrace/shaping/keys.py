@@ -7,7 +7,7 @@ from headrace.connectors.keys import last_of_each_key
 from headrace.flow.context import Context
 from headrace.flow.step import Step
 from headrace.table.plan import Scan, Table
-from headrace.table.transforms import Transform
+from headrace.table.transforms import Transform, column_names
 
 
 def dedupe(*key: str) -> Step[Table, Table]:
@@ -18,7 +18,7 @@ def dedupe(*key: str) -> Step[Table, Table]:
     >>> (rows >> hr.dedupe("id")).run().to_pylist()
     [{'id': 2, 'v': 'b'}, {'id': 1, 'v': 'new'}]
     """
-    return _Dedupe(key)
+    return _Dedupe(column_names("dedupe", key))
 
 
 class _Dedupe(Transform):

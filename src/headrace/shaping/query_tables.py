@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.flow.context import Context
-from headrace.flow.errors import UsageError
+from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import first_repeat, quoted
 from headrace.shaping.room import Room
 from headrace.table import types
@@ -22,6 +22,8 @@ from headrace.table.transforms import with_column
 def fill(room: Room, table: str, scan: Scan, query: str) -> set[str]:
     """Returns the columns of numbers too long for DuckDB, which pass as text if it names none."""
     known = types.types_of(scan.schema)
+    if not known:
+        raise HeadraceError(f"{table} is empty and has no columns, so it cannot be queried")
     if repeated := first_repeat(column.lower() for column in known):
         raise UsageError(f"SQL ignores case, so {table} cannot have {repeated!r} twice. Rename one")
     aliases = {column: f"c{index}" for index, column in enumerate(known)}

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from headrace.connectors.databases.queries import parameters_in, subquery
 from headrace.connectors.location import Location
+from headrace.connectors.rejects import Source
 from headrace.connectors.steps import Place, read
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
@@ -66,9 +67,9 @@ class _Sql(Step[Any, Table]):
         if value is not None:
             tables[INPUT] = require_table(value, self.name)
         given = {**context.inputs, **self.values}
-        return _Queried(
-            self.query, tables, {name: given[name] for name in parameters_in(self.query)}
-        )
+        values = {name: given[name] for name in parameters_in(self.query)}
+        queried = _Queried(self.query, tables, values)
+        return queried if tables else Source(queried)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -26,6 +27,7 @@ from headrace.table.syntax import Node, parse_expression, rewritten, walk
 from headrace.table.types import Meaning, Type
 
 _MOST_EXPLAINED = 100
+_ABOUT_OUR_SQL = re.compile(r" (?:when casting from source column|in expression \().*")
 _CLOCKS = {
     **dict.fromkeys(
         ["now", "current_timestamp", "get_current_timestamp", "transaction_timestamp"],
@@ -153,7 +155,7 @@ class Bound:
         try:
             self.result(rows)
         except duckdb.Error as error:
-            raise ValueError(complaint(error).partition(" when casting from source")[0]) from None
+            raise ValueError(_ABOUT_OUR_SQL.sub("", complaint(error))) from None
 
     def errors(self, batch: Batch, what: str, mask: pa.Array) -> Iterator[DataError]:
         """One for each row under the mask, with the values that the expression got."""

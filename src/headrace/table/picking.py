@@ -5,18 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Decimal
+from decimal import Context as Arithmetic
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace.flow.context import Context
 from headrace.table import arrays
 from headrace.table.batch import Batch
 from headrace.table.plan import Batches, Scan, Table
-from headrace.table.render import json_objects, json_strings
+from headrace.table.render import json_objects, json_strings, render
 from headrace.table.spool import Spool, Spooled, packed
 from headrace.table.threads import prefetched
+from headrace.table.types import Meaning, Type
+
+_EXACTLY = Arithmetic(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 Texts = Callable[[Batch], Mapping[str, Sequence[pa.Array]]]
 """For each hash that is wanted: the text columns that it is made of."""
@@ -100,6 +106,25 @@ class Hashed:
         for numbers in self.db.sql(query).to_arrow_reader(1 << 16):
             mask[np.asarray(np.from_dlpack(numbers.column(0).cast(pa.int64())), np.int64)] = True
         return Picked(self.spooled, mask)
+
+
+def key_text(batch: Batch, name: str) -> pa.Array:
+    """The same text for values that are equal: 1.0 and 1.00, or 0 and -0."""
+    values, type = batch.data[name], Type.of(batch.data.schema.field(name))
+    if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
+        return values.view(pa.int32() if values.type.bit_width == 32 else pa.int64()).cast(
+            pa.string()
+        )
+    if pa.types.is_floating(values.type):
+        return pc.replace_substring_regex(render(values), "^-0$", "0")
+    if type.meaning is Meaning.NUMERIC:
+        return arrays.patched(values, values.is_valid(), _shortest)
+    return batch.checked(name, render)
+
+
+def _shortest(spelled: str) -> str:
+    number = Decimal(spelled)
+    return str(number.normalize(_EXACTLY)) if number else "0"
 
 
 def _as_one(columns: Sequence[pa.Array], rows: int) -> pa.Array:

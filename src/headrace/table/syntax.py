@@ -44,10 +44,11 @@ def parse_expression(sql: str) -> Node:
 
 def check_query(sql: str) -> None:
     statement = _serialized(sql)
-    if statement["error"]:
+    if statement["error"] and "Only SELECT" not in statement["error_message"]:
         raise UsageError(f"cannot understand the query: {statement['error_message']}")
-    if len(statement["statements"]) != 1:
-        raise UsageError("sql takes one SELECT statement")
+    if len(statement.get("statements", ())) != 1:
+        hint = ". A PIVOT must list its values, as in ON size IN ('S', 'M')"
+        raise UsageError("sql takes one SELECT statement" + hint * ("pivot" in sql.lower()))
 
 
 def walk(tree: Any) -> Iterator[Node]:

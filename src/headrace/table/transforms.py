@@ -259,6 +259,10 @@ def _derived(name: str, function: Callable[..., Any]) -> Derived:
 def _column_list(step: str, columns: Sequence[str]) -> Sequence[str]:
     if not columns:
         raise UsageError(f"{step} needs at least one column")
+    return column_names(step, columns)
+
+
+def column_names(step: str, columns: Sequence[str]) -> Sequence[str]:
     for column in columns:
         if not isinstance(column, str) or not column:
             raise UsageError(f"{step} takes column names, and {excerpt(column)} is none")
