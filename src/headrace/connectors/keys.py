@@ -11,7 +11,6 @@ from headrace.flow.names import require
 from headrace.table.batch import Batch
 from headrace.table.plan import Scan
 from headrace.table.rejects import sifted
-from headrace.table.render import render
 
 if TYPE_CHECKING:
     from headrace.table.picking import Picked
@@ -37,10 +36,10 @@ def with_key(scan: Scan, key: Sequence[str], context: Context) -> Scan:
 def picked_by_key(scan: Scan, key: Sequence[str], which: str, context: Context) -> "Picked":
     """The first (`min`) or the last (`max`) row of each key."""
     from headrace.table.duck import scratch
-    from headrace.table.picking import Hashed
+    from headrace.table.picking import Hashed, key_text
 
     def texts(batch: Batch) -> dict[str, list[pa.Array]]:
-        return {"key": [batch.checked(name, render) for name in key]}
+        return {"key": [key_text(batch, name) for name in key]}
 
     with scratch() as db:
         hashed = Hashed.of(db, "keys", scan, texts, context)
