@@ -5,10 +5,12 @@ import json
 import random
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 
 import headrace as hr
+from headrace.connectors.files import text as text_files
 
 
 def source(text, name="in.csv", **options):
@@ -193,3 +195,71 @@ def test_schema_changes_can_be_refused(target):
     assert "no column 'v', and schema_changes is false" in str(step.attempt().error)
     (source("id\n2\n") >> into(target, mode="append", schema_changes=False)).run()
     assert target.texts() == [("1",), ("2",)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ragged_rows_keep_their_lines(seed, monkeypatch):
+    chance = random.Random(seed)
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", chance.choice([64, 300, 9000]))
+    end = chance.choice(["\n", "\r\n", "\r"])
+    values = ["a", "\ufeffz", '"q""q"', '"x,y"', f'"p{end}{end}q"']
+    written, good, bad = f"id,a,b{end}0,a,a{end}", [0], []
+    for id in range(1, 60):
+        width = chance.choice([2, 2, 2, 1, 3, None])
+        if width == 2:
+            good.append(id)
+        elif width:
+            bad.append((str(written.count(end) + 1), str(id)))
+        row = [str(id), *chance.choices(values, k=width)] if width else [chance.choice(["", " "])]
+        written += ",".join(row) + end
+    Path("in.csv").write_text(written, newline="")
+    assert ids(hr.read("in.csv", delimiter=",")) == good
+    assert kept("id") == bad
+
+
+def test_a_value_after_a_trailing_separator():
+    assert ids(source("id,v\n" + "1,a,\n" * 70 + "2,b,c\n")) == [1] * 70
+    assert kept("id", "v") == [("72", "2", "b")]
+
+
+def test_an_ambiguous_number_is_no_bad_row():
+    step = source("id;n\n1;1.000\n2;x\n") >> hr.cast(n="integer")
+    assert "line 2, column 'n': '1.000' may have a decimal mark" in str(
+        step.attempt(rejects="bad.csv").error
+    )
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["CAST(n AS int)", "if(n = '1', 1, error('no ' || n))", "CAST(n AS int) + floor(random())"],
+)
+def test_all_the_rows_that_an_expression_fails_on(formula):
+    rows = "".join(
+        f"{id},{'1' if id % 3 else 'x'}\n" for id in range(60 if "random" in formula else 400)
+    )
+    good = ids(source("id,n\n" + rows) >> hr.derive(n=formula))
+    reasons = kept("id", "_reject_reason")
+    assert {id % 3 for id in good} == {1, 2} and len(good) + len(reasons) == rows.count("\n")
+    assert all("fails where n is 'x'" in reason for _, _, reason in reasons)
+    assert reasons[0][2].endswith(("no x", "'x' to INT32"))
+
+
+@dataclass
+class Even:
+    id: int
+    n: Annotated[int, hr.Column(parse=int)]
+
+    def __post_init__(self):
+        assert self.n % 2 == 0, "odd"
+
+
+def test_all_the_rows_that_a_class_refuses():
+    rows = "".join(f"{id},{['2', '3', 'x', ''][id % 4]}\n" for id in range(40))
+    assert ids(source("id,n\n" + rows, schema=Even)) == list(range(0, 40, 4))
+    assert [int(id) for _, id in kept("id")] == [id for id in range(40) if id % 4]
+
+
+def test_a_rejects_file_that_cannot_be_written_is_refused_at_once():
+    step = source("id\n1\n") >> hr.write("out.csv")
+    with pytest.raises(hr.UsageError, match="cannot be written"):
+        step.run(rejects="in.csv/bad.csv")

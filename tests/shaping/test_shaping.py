@@ -1,4 +1,5 @@
 import io
+import json
 import random
 from decimal import Decimal
 from functools import reduce
@@ -9,6 +10,8 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
+from headrace.connectors.files import text as text_files
+from headrace.shaping import room
 
 
 def rows(text, *steps, format="csv"):
@@ -135,3 +138,63 @@ def test_odd_values_pass_through_sql(values):
 def test_sql_refuses_a_duration_that_it_would_round():
     step = hr.read(pa.table({"v": pa.array([1], pa.duration("ns"))})) >> hr.sql("FROM input")
     assert "row 1, column 'v': '00:00:00.000000001' counts nano" in str(step.attempt().error)
+
+
+def test_flatten_rejects_the_rows_that_are_of_another_kind():
+    values = ["[1]", '{"a":1}', "5", "oops", "", '{"a":2}', '{"a":1,"a":2}', "null"]
+    reading = hr.read([{"id": id, "j": value} for id, value in enumerate(values)])
+    flat = (reading >> hr.flatten("j")).run(rejects="bad.jsonl").to_pylist()
+    assert [tuple(row.values()) for row in flat] == [(1, 1), (4, None), (5, 2), (7, None)]
+    assert [row["id"] for row in hr.read("bad.jsonl").run().to_pylist()] == [0, 2, 3, 6]
+    assert "row 3, column 'j': '5' is not an object" in str(
+        (reading >> hr.where("id IN (1, 2)") >> hr.flatten("j")).attempt().error
+    )
+
+
+def test_flatten_takes_maps():
+    maps = pa.array([[("a", 1)], [("b", 2)]], pa.map_(pa.string(), pa.int64()))
+    flat = (hr.read(pa.table({"m": maps})) >> hr.flatten("m")).run().to_pylist()
+    assert flat == [{"m_a": 1, "m_b": None}, {"m_a": None, "m_b": 2}]
+
+
+def test_an_element_of_a_list_in_a_list_is_rejected_with_its_line():
+    Path("in.jsonl").write_text('{"a":[[1]]}\n\n{"a":[[2,-3],[],[-4,5]]}\n')
+    step = hr.read("in.jsonl") >> hr.flatten("a", "a") >> hr.check("a > 0") >> hr.check("a < 5")
+    assert [row["a"] for row in step.run(rejects="bad.jsonl").to_pylist()] == [1, 2, None]
+    kept = [json.loads(line) for line in Path("bad.jsonl").read_text().splitlines()]
+    assert [(row["_reject_line"], row["a"]) for row in kept] == [(3, -3), (3, -4), (3, 5)]
+
+
+def test_keys_are_compared_by_value():
+    long = "1" + "0" * 50
+    assert rows(f"k\n1.0\n{long}\n1.00\n", hr.dedupe("k")) == f"k\n{long}\n1.00\n"
+    assert len((hr.read([{"k": 0.0}, {"k": -0.0}]) >> hr.dedupe("k")).run().to_pylist()) == 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: hr.flatten(["a"]),
+        lambda: hr.flatten(separator=None),
+        lambda: hr.dedupe(["a"]),
+        lambda: hr.check(min_rows=5, max_rows=2),
+    ],
+)
+def test_wrong_arguments_are_refused_at_once(make):
+    with pytest.raises(hr.UsageError):
+        make()
+
+
+def test_sql_gets_more_memory_for_what_cannot_spill(monkeypatch):
+    monkeypatch.setattr(room, "_WORKING_MB", 8)
+    monkeypatch.setattr(room, "_FILLING_MB", 8)
+    step = hr.sql("SELECT len(list(n)) AS n FROM range(3_000_000) t(n)")
+    assert step.run().to_pylist() == [{"n": 3_000_000}]
+    monkeypatch.setattr(room, "_MOST_MB", 16)
+    assert "needs over 16 MB" in str(step.attempt().error)
+
+
+def test_sql_starts_over_on_a_wrong_guess(monkeypatch):
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 8)
+    query = hr.sql("SELECT count(*) AS n, max(k) AS k FROM input")
+    assert rows("k\n" + "1\n" * 30 + "x\n", query) == "n,k\n31,x\n"

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from headrace.connectors import rejects_format
 from headrace.connectors.location import Location
-from headrace.connectors.rejects_format import FACTS, FORMATS, REASON, Kept, Values
+from headrace.connectors.rejects_format import FACTS, FAILED, FORMATS, REASON, Kept, Values
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError, UsageError, excerpt
 from headrace.flow.scope import Scope
@@ -87,6 +87,9 @@ class RejectsFile:
         """How the rows begin that are on disk, though their attempt has been given up."""
         self._final: set[str] = set()
         """And those that a commit has made final."""
+        self._failed: set[str] = set()
+        """And, once the run has ended, those of a load that failed."""
+        self._last_load_failed = False
         self._total = self._unread = 0
         self.rows_read: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
@@ -105,6 +108,7 @@ class RejectsFile:
             yield
         except BaseException as error:
             attempt.has_failed = not isinstance(error, GeneratorExit)
+            self._last_load_failed |= commits
             raise
         finally:
             with self._lock:
@@ -121,7 +125,7 @@ class RejectsFile:
             raise self._too_many(f"The last is {rows[-1].error}")
 
     def settle(self, context: Context, *, replaces: bool = False) -> None:
-        self.flush(context)
+        self._write(context)
         total, read = self._total, self.rows_read.total() + self._unread
         if self._percent is not None and 100 * total > self._percent * read:
             raise self._too_many(f"{read:,} rows were read")
@@ -132,6 +136,13 @@ class RejectsFile:
             )
 
     def flush(self, context: Context) -> None:
+        with self._lock:
+            failed = (one for one in self._unsettled if one.has_failed or self._last_load_failed)
+            self._failed = {group.start for one in failed for group in one.groups} - self._final
+            self._stale |= self._failed
+            self._write(context)
+
+    def _write(self, context: Context) -> None:
         context = context.but(scope=Scope())  # even a run that was stopped keeps its rejects
         with self._lock:
             attempts = [one for some in self._attempts.values() for one in some]
@@ -140,8 +151,9 @@ class RejectsFile:
             unsettled = (g for one in self._unsettled for g in one.groups[: one.flushed])
             self._stale |= {g.start for g in unsettled if groups and g.start not in self._final}
             if self._stale:
+                stale = self._stale | {_as_failed(start, context) for start in self._stale}
                 for path in takewhile(Path.exists, rejects_format.numbered_paths(self.path)):
-                    rejects_format.withdraw(path, self._format, self._stale, context)
+                    rejects_format.withdraw(path, self._format, stale, context)
                 written = (group for one in attempts for group in one.groups[: one.flushed])
                 groups += (group for group in written if group.start in self._stale)
             for one in (one for one in attempts if one.flushed < len(one.groups)):
@@ -180,6 +192,7 @@ class RejectsFile:
 
     def _commit(self, context: Context) -> None:
         with self._lock:
+            self._last_load_failed = False
             for one in [one for one in self._unsettled if not (one.is_open or one.has_failed)]:
                 one.is_committed = True
                 self._unsettled.remove(one)
@@ -268,11 +281,17 @@ class RejectsFile:
         names = list(dict.fromkeys(name for group in groups for name in group.names))
         header, format = self._format.header(names), self._format
         sources = {Path("".join(map(str, group.source))).name for group in groups}
+
+        def lines() -> Iterator[str]:
+            for row in self._in_order(groups):
+                line = format.line(row, names)
+                yield _as_failed(line, context) if row.start in self._failed else line
+
         for path in rejects_format.numbered_paths(self.path):
             # Beside the rows that were just loaded from it, they could not be loaded alone.
             if not (self.is_reloading and path.name in sources):
-                lines = (format.line(row, names) for row in self._in_order(groups))
-                if rejects_format.append(path, header, lines, context):
+                rejects_format.supersede(path, format, lines(), context)
+                if rejects_format.append(path, header, lines(), context):
                     break
         return str(Path(self._name).with_name(path.name)) if path != self.path else self._name
 
@@ -285,6 +304,10 @@ class RejectsFile:
             end = bisect_left(waiting, following.first, key=_line) if goes_on else len(waiting)
             yield from waiting[:end]
             del waiting[:end]
+
+
+def _as_failed(line: str, context: Context) -> str:
+    return line.replace(context.run.id, context.run.id + FAILED, 1)
 
 
 def _line(row: Kept) -> int:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from headrace.connectors.locks import locked_draft
@@ -24,6 +26,9 @@ FACTS = [f"_reject_{name}" for name in ("run", "step", "source", "line", "reason
 SOURCE, REASON, TEXT = FACTS[2], FACTS[4], FACTS[5]
 JSON_MARK = "_reject_json:"
 """CSV cannot tell JSON from text, so an empty column of this name and the other's tells."""
+
+FAILED = " (failed)"
+"""Follows the run's id in the rows of a load that was not committed."""
 
 _LOCK_SECONDS = 600
 _needs_quotes = re.compile(r'^$|^\s|[",\r\n]').search
@@ -166,12 +171,36 @@ def append(path: Path, header: str, lines: Iterable[str], context: Context) -> b
 
 
 def withdraw(path: Path, format: Format, starts: Collection[str], context: Context) -> None:
-    """Take out the rows that begin like this. A file that held no others goes with them."""
-    stale, left, gone = tuple(map(_encoded, starts)), 0, 0
+    """Take out the rows that begin like this."""
+    stale = tuple(map(_encoded, starts))
+    _remove(path, format, lambda row: row.startswith(stale), context)
+
+
+def supersede(path: Path, format: Format, lines: Iterable[str], context: Context) -> None:
+    """Take out the rows of failed runs that these repeat, or a correction would load twice."""
+    mark = _encoded(FAILED)
+    if not path.exists() or not path.stat().st_size:
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if content.find(mark) < 0:
+            return
+    ends = (line.partition(context.run.id)[2].removeprefix(FAILED) for line in lines)
+    repeated = np.sort(np.fromiter((hash(_encoded(end)) for end in ends), np.int64))
+
+    def is_repeated(row: bytes) -> bool:
+        wanted = hash(row.partition(mark)[2])
+        return bool(wanted in repeated[repeated.searchsorted(wanted) :][:1])
+
+    _remove(path, format, is_repeated, context)
+
+
+def _remove(path: Path, format: Format, is_gone: Callable[[bytes], bool], context: Context) -> None:
+    """A file that held no other rows goes with them."""
+    left = gone = 0
     with locked_draft(path, _LOCK_SECONDS, context) as (draft, _), draft.open("wb") as file:
         with path.open("rb") as old:
             for row in filter(None, format.rows(old)):
-                if row.startswith(stale):
+                if is_gone(row):
                     gone += 1
                 else:
                     file.write(row)

@@ -26,10 +26,10 @@ class Rejects(Protocol):
         """Whether they may be written to this file."""
 
     def flush(self, context: Context) -> None:
-        """Put the bad rows on disk."""
+        """At the run's end, however it went: put the bad rows on disk."""
 
     def settle(self, context: Context, *, replaces: bool = False) -> None:
-        """Flush, and fail if there are too many."""
+        """Before a commit: put them on disk, and fail if there are too many."""
 
 
 class Ignored:

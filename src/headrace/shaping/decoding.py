@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +12,7 @@ from headrace.connectors.files.jsonl import JsonLinesOptions
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError
 from headrace.table import arrays, types
-from headrace.table.batch import Batch, checked
+from headrace.table.batch import Batch, Origin, checked
 from headrace.table.cells import Block
 from headrace.table.evidence import MOST_MEMBERS, Evidence
 from headrace.table.plan import Batches, Scan
@@ -28,16 +29,16 @@ def decoded(scan: Scan, names: Sequence[str], context: Context, *, strict: bool)
     """A column of several kinds of values stays as it is. With `strict`, the odd rows are bad."""
     decoder, spool = _Decoder(scan.schema, names, strict), Spool()
     with closing(prefetched(scan.batches(), scan.interrupt)) as batches:
-        for batch in map(sifted(decoder.examined, context), filter(len, batches)):
+        for batch, objects in map(sifted(decoder.examined, context), filter(len, batches)):
             context.checkpoint()
             if len(batch):
-                spool.append(packed(batch))
+                spool.append((packed(batch), objects))
     nested = decoder.nested_types()
     schema = types.schema_of(types.types_of(scan.schema) | nested)
 
-    def typed(values: tuple[object, ...]) -> Batch:
-        batch = unpacked(values, scan.schema)
-        columns = decoder.block(batch).columns
+    def typed(spooled: tuple[Any, pa.Array]) -> Batch:
+        batch = unpacked(spooled[0], scan.schema)
+        columns = decoder.block(spooled[1], batch.origin).columns
         made = {
             name: pa.nulls(len(batch))
             if type == types.NULL
@@ -62,19 +63,20 @@ class _Decoder:
         self._openers: dict[str, str] = {}
         self.evidence = dict.fromkeys(names, Evidence())
 
-    def examined(self, batch: Batch) -> Batch:
-        for name, cells in self.block(batch).columns.items():
-            self.evidence[name] |= cells.evidence
-        return batch
-
-    def block(self, batch: Batch) -> Block:
+    def examined(self, batch: Batch) -> tuple[Batch, pa.Array]:
+        """The batch, and for each row one JSON object of the columns that are decoded."""
         texts = {
             name: batch.converted(name, type, types.JSON) for name, type in self._types.items()
         }
         for name, text in texts.items() if self._strict else ():
             checked(partial(self._refuse_other_kinds, name), text, name, batch.origin)
-        objects = json_objects(texts, len(batch)).cast(pa.binary()).to_pylist()
-        return self._records.block(objects, batch.origin, self.evidence)
+        objects = json_objects(texts, len(batch))
+        for name, cells in self.block(objects, batch.origin).columns.items():
+            self.evidence[name] |= cells.evidence
+        return batch, objects
+
+    def block(self, objects: pa.Array, origin: Origin) -> Block:
+        return self._records.block(objects.cast(pa.binary()).to_pylist(), origin, self.evidence)
 
     def nested_types(self) -> dict[str, types.Type]:
         found = {}
