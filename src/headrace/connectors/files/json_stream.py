@@ -66,11 +66,11 @@ class JsonStream:
             if self._take(b"," + closer) == closer:
                 return
 
-    def pieces(self) -> Generator[list[bytes], None, None]:
+    def pieces(self, *, is_long: bool = False) -> Generator[list[bytes], None, None]:
         """A list's elements or an object's members, some at a time and not yet checked."""
         closer = _CLOSERS[self._take(b"[{")]
         # The window starts small, since most lists are.
-        window, is_closed = _FIRST_WINDOW, self.peek() == closer
+        window, is_closed = text.BLOCK_BYTES if is_long else _FIRST_WINDOW, self.peek() == closer
         while not is_closed:
             data = self._buffer[self._at : self._at + window]
             if window >= text.BLOCK_BYTES and closer == b"]" and (found := _like_the_first(data)):
