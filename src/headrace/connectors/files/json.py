@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from headrace.connectors.contract import WriteOptions
@@ -48,7 +49,7 @@ class Json(Inferring):
             return lines_of(data, options.encoding, options.reader(), context)
         if pointer:
             context.state.details["records"] = pointer
-        return _source(data, options.encoding, pointer, options.reader())
+        return _source(data, options.encoding, pointer, options.reader(), context)
 
     def writer(self, output: Output, schema: pa.Schema, options: WriteOptions) -> Writer:
         return _Writer(output, types.types_of(schema))
@@ -58,7 +59,7 @@ class Json(Inferring):
         with json_stream.opened(data, "utf-8") as stream:
             if stream.peek() != b"[":
                 raise HeadraceError(f"{data.name} is no plain list, so rows cannot be added to it")
-        source = _source(data, "utf-8", "", JsonOptions().reader(verbatim=True))
+        source = _source(data, "utf-8", "", JsonOptions().reader(verbatim=True), context)
         with source.scan(context, final=True) as scan:
             yield Stored(scan, options)
 
@@ -66,7 +67,9 @@ class Json(Inferring):
         return types.JSON
 
 
-def _source(data: Bytes, encoding: str, pointer: str, records: Records) -> Untyped[_Chunk]:
+def _source(
+    data: Bytes, encoding: str, pointer: str, records: Records, context: Context
+) -> Untyped[_Chunk]:
     steps = pointer.removeprefix("/").split("/") if pointer else []
     path = [step.replace("~1", "/").replace("~0", "~") for step in steps]
 
@@ -86,7 +89,15 @@ def _source(data: Bytes, encoding: str, pointer: str, records: Records) -> Untyp
                 yield waiting, Origin(f"{data.name}, record", first, 1.0)
 
     def split(chunk: _Chunk, known: Mapping[str, Evidence]) -> Block:
-        return records.block(*chunk, known)
+        if context.rejects is None:
+            return records.block(*chunk, known)
+        block = records.block_of_sound(*chunk, known)
+        for row in block.unread:
+            try:
+                msgspec.json.decode(row.text or "", type=msgspec.Raw)
+            except (msgspec.DecodeError, RecursionError):
+                raise row.error from None  # past broken JSON, the records' ends are not sure
+        return block
 
     return Untyped(data.name, chunks, split, open_columns=True, cut=lambda c: records.piece(*c))
 

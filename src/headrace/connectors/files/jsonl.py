@@ -2,8 +2,7 @@
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from headrace.table.batch import Batch, Origin
 from headrace.table.cells import Block, Piece
 from headrace.table.evidence import Evidence
 from headrace.table.inference import Untyped
-from headrace.table.rejects import BadRow, sift_rows
 from headrace.table.render import json_objects
 from headrace.table.types import Type
 from headrace.table.written import Style
@@ -96,15 +94,7 @@ def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> 
         piece = cut(lines)
         if context.rejects is None:
             return piece.block(known)
-        filled, origin = piece.values, piece.origin
-
-        def attempt(kept: pa.Array) -> Block:
-            return records.block(list(compress(filled, kept.to_pylist())), origin.only(kept), known)
-
-        errors: dict[int, DataError] = {}
-        block = sift_rows(attempt, origin, len(filled), errors.update)
-        unread = [BadRow(error, text=filled[index].decode()) for index, error in errors.items()]
-        return replace(block, unread=unread)
+        return records.block_of_sound(piece.values, piece.origin, known)
 
     return Untyped(data.name, chunks, split, open_columns=True, cut=cut)
 

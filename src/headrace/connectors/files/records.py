@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from headrace.table.cells import Block, Cells, Column, Doubt, Piece
 from headrace.table.declared import Declared
 from headrace.table.evidence import MOST_MEMBERS, Evidence, examine
 from headrace.table.objects import MOST_NAMES
+from headrace.table.rejects import BadRow, sift_rows
 from headrace.table.written import Style, declared_text, written_cells
 
 # What lies deeper stays JSON, since Parquet and DuckDB slow down with each level.
@@ -48,6 +49,19 @@ class Records:
         self, parts: Sequence[Sequence[bytes]], origin: Origin, known: Mapping[str, Evidence]
     ) -> Block:
         return self.block(list(chain.from_iterable(parts)), origin, known)
+
+    def block_of_sound(
+        self, records: Sequence[bytes], origin: Origin, known: Mapping[str, Evidence]
+    ) -> Block:
+        """For a run that keeps its rejects: the records that cannot be read go into `unread`."""
+
+        def attempt(kept: pa.Array) -> Block:
+            return self.block(list(compress(records, kept.to_pylist())), origin.only(kept), known)
+
+        errors: dict[int, DataError] = {}
+        block = sift_rows(attempt, origin, len(records), errors.update)
+        texts = {index: bytes(records[index]).decode(errors="replace") for index in errors}
+        return replace(block, unread=[BadRow(errors[n], text=texts[n]) for n in errors])
 
     def block(self, records: Sequence[Any], origin: Origin, known: Mapping[str, Evidence]) -> Block:
         name, cells = None, {}
