@@ -126,7 +126,10 @@ class _Walk:
             self.opener = opener
         elif not path:
             self.opener = opener
-            yield from stream.pieces() if opener == b"[" else [[whole_object(stream, self.name)]]
+            if opener == b"[":
+                yield from stream.pieces(is_long=True)
+            else:
+                yield [whole_object(stream, self.name)]
         else:
             self.keys = keys = list[str]()
             for key in stream.children():
