@@ -8,10 +8,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
 from headrace.cli.parser import parser
 from headrace.workflows.registry import STEPS
+from headrace.workflows.schema import json_schema
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,6 +40,7 @@ def test_links_lead_somewhere_and_examples_run(page, cli, monkeypatch):
     for workflow in blocks(page, "yaml"):
         Path("manual.yaml").write_text(workflow)
         cli("run", "manual.yaml")
+        jsonschema.validate(yaml.safe_load(workflow.replace(" on:", ' "on":')), json_schema())
 
 
 def words_of(command):

@@ -34,7 +34,11 @@ if TYPE_CHECKING:
     from headrace.flow.outcomes import Attempt, Handle
     from headrace.flow.shapes import fanout, sequence, split
     from headrace.flow.stages import Task, background, pipeline, stage
+    from headrace.monitoring.metrics import Metrics
+    from headrace.monitoring.tracing import Tracing
     from headrace.replication.steps import sync, verify
+    from headrace.runs.commands import submit
+    from headrace.runs.dispatch import Message, dispatch, enqueue, handler
     from headrace.shaping.checking import check
     from headrace.shaping.flattening import flatten
     from headrace.shaping.keys import dedupe
@@ -42,6 +46,10 @@ if TYPE_CHECKING:
     from headrace.table.plan import Table
     from headrace.table.rows.column import Column
     from headrace.table.transforms import cast, derive, drop, rename, select, where
+    from headrace.workflows.nesting import run_workflow
+    from headrace.workflows.programs import run_program
+    from headrace.workflows.python_files import workflow
+    from headrace.workflows.registry import register
 
 __version__ = "0.1.0"
 
@@ -57,6 +65,8 @@ __all__ = [
     "Handle",
     "HeadraceError",
     "Loaded",
+    "Message",
+    "Metrics",
     "Middleware",
     "RunState",
     "Sink",
@@ -67,6 +77,7 @@ __all__ = [
     "StepState",
     "Table",
     "Task",
+    "Tracing",
     "UsageError",
     "When",
     "background",
@@ -79,18 +90,24 @@ __all__ = [
     "connector",
     "dedupe",
     "derive",
+    "dispatch",
     "drop",
     "each",
     "each_slice",
+    "enqueue",
     "execute",
     "fanout",
     "fetch",
     "filter_each",
     "flatten",
+    "handler",
     "pipeline",
     "read",
+    "register",
     "rename",
     "route",
+    "run_program",
+    "run_workflow",
     "select",
     "sequence",
     "split",
@@ -99,11 +116,13 @@ __all__ = [
     "step",
     "store",
     "stored",
+    "submit",
     "sync",
     "use",
     "verify",
     "when",
     "where",
+    "workflow",
     "write",
 ]
 
@@ -123,7 +142,11 @@ _LAZY = {
     "headrace.flow.outcomes": ["Attempt", "Handle"],
     "headrace.flow.shapes": ["fanout", "sequence", "split"],
     "headrace.flow.stages": ["Task", "background", "pipeline", "stage"],
+    "headrace.monitoring.metrics": ["Metrics"],
+    "headrace.monitoring.tracing": ["Tracing"],
     "headrace.replication.steps": ["sync", "verify"],
+    "headrace.runs.commands": ["submit"],
+    "headrace.runs.dispatch": ["Message", "dispatch", "enqueue", "handler"],
     "headrace.shaping.checking": ["check"],
     "headrace.shaping.flattening": ["flatten"],
     "headrace.shaping.keys": ["dedupe"],
@@ -131,6 +154,10 @@ _LAZY = {
     "headrace.table.plan": ["Table"],
     "headrace.table.rows.column": ["Column"],
     "headrace.table.transforms": ["cast", "derive", "drop", "rename", "select", "where"],
+    "headrace.workflows.nesting": ["run_workflow"],
+    "headrace.workflows.programs": ["run_program"],
+    "headrace.workflows.python_files": ["workflow"],
+    "headrace.workflows.registry": ["register"],
 }
 
 if not TYPE_CHECKING:

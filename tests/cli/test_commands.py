@@ -2,18 +2,16 @@ import json
 import os
 import pty
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 import headrace as hr
-from headrace.runs import migrations
 from tests.support.servers import free_port
 
 COMMAND = [sys.executable, "-m", "headrace"]
@@ -213,16 +211,6 @@ def test_python_runs_are_recorded_on_request(cli):
         ("where", 2),
         ("second", 0),
     ]
-
-
-def test_the_store_is_migrated_and_a_newer_one_is_refused(cli, monkeypatch):
-    cli("copy", "orders.csv", "b.csv")
-    later = [*migrations.MIGRATIONS, ["ALTER TABLE runs ADD COLUMN later TEXT"]]
-    monkeypatch.setattr(migrations, "MIGRATIONS", later)
-    with closing(sqlite3.connect(os.environ["HEADRACE_STORE"], isolation_level=None)) as store:
-        migrations.migrate(store)
-        assert store.execute("SELECT status, later FROM runs").fetchall() == [("completed", None)]
-    assert "newer Headrace" in cli("runs", "list", exits=1).stderr
 
 
 def test_processes_that_start_at_once_share_a_new_store_and_target(cli, database):

@@ -77,9 +77,9 @@ def test_functions_run_from_beside_the_file(cli):
 
 
 def test_graph_draws_and_runs_nothing(capsys):
-    graph(str(workflow(*WHOLE)), "dot", [], False)
+    graph(str(workflow(*WHOLE)), "dot", [], [], False)
     assert r'label="look up\ntimeout 60 s\nretry 2"' in capsys.readouterr().out
-    graph("flows/w.yaml", "mermaid", ["n=7"], True)
+    graph("flows/w.yaml", "mermaid", ["n=7"], [], True)
     drawn = json.loads(capsys.readouterr().out)
     assert "each, 7 at a time" in drawn["graph"] and not Path("flows/out.csv").exists()
     described = {"description": "Fail once for each row.", "takes": "Row", "gives": "Row"}
@@ -96,7 +96,7 @@ def test_two_workflows_may_each_have_a_module_of_one_name():
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        ('each: "shop.steps:odd"', "must be a mapping"),
+        ('each: ["shop.steps:odd"]', "must be a single value"),
         ("each: {concurrency: 2}", "needs the option 'call'"),
         ('each_slice: {call: "shop.steps:last"}', "needs the option 'size'"),
         ('each: {call: "shop.steps:od"}', "Did you mean 'odd'"),
@@ -105,7 +105,7 @@ def test_two_workflows_may_each_have_a_module_of_one_name():
         ('each: {call: "shop.steps:${input.n}"}', 'written as "module:function"'),
         ('each: {call: "shop.steps:odd", concurency: 2}', "Did you mean 'concurrency'"),
         ('each: {call: "shop.steps:odd", concurrency: many}', "must be a whole number"),
-        ('derive: {v: {run: "shop.steps:odd"}}', "a column is SQL, or"),
+        ('derive: {v: {run: "shop.steps:odd"}}', "write SQL, or"),
         ('derive: {v: "${input.n}"}', "pasted into SQL"),
         ("write: out.csv\n    retry: 0", "attempts must be"),
         ('write: a.csv\n  - each: {call: "shop.steps:odd"}', "needs a table"),

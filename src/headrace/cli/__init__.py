@@ -1,4 +1,4 @@
-"""The `headrace` command: a thin front that builds ordinary steps and runs them."""
+"""The `headrace` command: a thin front over the commands and queries on runs."""
 
 import gc
 import signal
@@ -6,10 +6,11 @@ import sys
 import traceback
 from typing import NoReturn
 
-from headrace.cli.output import say, say_on_stderr, secrets
 from headrace.cli.parser import parser
+from headrace.cli.startup import Setup
 from headrace.flow.errors import Cancelled, StepError, UsageError, explain
-from headrace.flow.secrets import masked, passwords_in
+from headrace.flow.secrets import passwords_in
+from headrace.monitoring.logs import say, secrets, without_secrets
 
 _FAILED, _BAD_USAGE, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
 
@@ -28,9 +29,9 @@ def _exit_code() -> int:
         secrets.update(passwords_in(argument))
     given = vars(parser().parse_args())
     command, debug = given.pop("command"), given.pop("debug", False)
-    say_on_stderr(given.pop("log_level", "info"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        Setup.taken_from(given).enter()
         return command(**given) or 0
     except (KeyboardInterrupt, Cancelled):
         return _INTERRUPTED
@@ -39,5 +40,5 @@ def _exit_code() -> int:
             sys.stdout = None  # or Python would try to flush it once more
             return _BROKEN_PIPE
         message = "".join(traceback.format_exception(error)) if debug else explain(error)
-        say.error("error: %s", masked(message, secrets))
+        say.error("error: %s", without_secrets(message))
         return _BAD_USAGE if isinstance(error, UsageError) else _FAILED

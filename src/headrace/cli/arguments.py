@@ -16,3 +16,9 @@ def pairs(flag: str, texts: list[str], **flags: Any) -> dict[str, Any]:
             raise UsageError(f"{name} is given twice")
         found[name] = value
     return found
+
+
+def sided(reading: dict[str, Any], writing: dict[str, Any]) -> dict[str, Any]:
+    """The options of a source and of a target, as a run's inputs."""
+    sides = {"read": reading, "write": writing}
+    return {f"{side}.{name}": value for side in sides for name, value in sides[side].items()}

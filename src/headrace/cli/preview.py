@@ -4,8 +4,9 @@ import shutil
 from typing import TYPE_CHECKING
 
 from headrace.cli.arguments import pairs
-from headrace.cli.output import aligned, harmless
+from headrace.cli.output import aligned
 from headrace.cli.startup import start_light
+from headrace.monitoring.logs import harmless
 
 if TYPE_CHECKING:
     from headrace.connectors.preview import Preview
@@ -16,7 +17,6 @@ _WIDEST_CELL = 36
 def preview(
     *, source: str, table: str | None, query: str | None, read: list[str], rows: int, json: bool
 ) -> None:
-    """Show a source's first rows, their types, and how it was understood."""
     start_light()
     from headrace.connectors.preview import preview_of
 

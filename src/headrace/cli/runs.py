@@ -1,61 +1,99 @@
 """`headrace runs`."""
 
-from headrace.cli.output import aligned, harmless, print_json, say
-from headrace.flow.state import RunState, StepState
-from headrace.runs.history import as_json
-from headrace.runs.store import open_store
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from headrace.cli.arguments import pairs
+from headrace.cli.output import counted, print_json
+from headrace.cli.reports import report, run_lines, stats_lines
+from headrace.cli.running import watching
+from headrace.flow.state import Status
+from headrace.monitoring.logs import say, secrets
+from headrace.runs.commands import Cancel, Pause, Purge, Resume, Retry
+from headrace.runs.dispatch import dispatch
+from headrace.runs.queries import ListRuns, ShowRun, Stats
+from headrace.runs.record import Record
+
+_SECONDS_TO_STOP = 20
 
 
-def list_runs(limit: int, json: bool) -> None:
-    """List runs, newest first."""
-    with open_store() as store:
-        runs = store.newest(limit)
+def list_runs(json: bool, **which: Any) -> None:
+    runs = dispatch(ListRuns(**which))
     if json:
-        print_json([as_json(run) for run in runs])
+        print_json([run.as_json() for run in runs])
     elif runs:
-        rows = [
-            [r.id, r.workflow, r.status, _started(r), _time(r), _count(r.steps[-1].rows_out)]
-            for r in runs
-        ]
-        print("\n".join(aligned([["ID", "WORKFLOW", "STATUS", "STARTED", "TIME", "ROWS"], *rows])))
+        print(run_lines(runs))
     else:
-        say.info("No runs yet. `headrace copy` and `headrace run` record theirs.")
+        say.info("No such runs. `headrace copy` and `headrace run` record theirs.")
 
 
-def show(id: str, json: bool) -> None:
-    """Show a run and its steps."""
-    with open_store() as store:
-        run = store.find(id)
+def show(id: str, definition: bool, json: bool) -> None:
+    run = dispatch(ShowRun(id)).as_json()
     if json:
-        print_json(as_json(run))
-        return
-    steps = [
-        [s.name, s.status, _count(s.rows_in), _count(s.rows_out), _time(s), _place(s)]
-        for s in run.steps
-    ]
-    lines = [
-        f"Run {run.id} of {run.workflow}: {run.status}, started {_started(run)}, time {_time(run)}",
-        *(f"input {name} = {value}" for name, value in run.inputs.items()),
-        "",
-        *aligned([["STEP", "STATUS", "ROWS IN", "ROWS OUT", "TIME", ""], *steps]),
-        *([""] if run.notices or run.error else []),
-        *run.notices,
-        *([f"error: {run.error}"] if run.error else []),
-    ]
-    print(harmless("\n".join(lines)))
+        print_json(run)
+    elif definition:
+        print(run["definition"] or "", end="")
+    else:
+        print(report(run))
 
 
-def _started(run: RunState) -> str:
-    return f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else "-"
+def retry(id: str, queue: bool, current: bool, inputs: list[str], json: bool, metrics: str) -> None:
+    given = pairs("--input", inputs)
+    if not queue and sys.stdin.isatty():
+        from getpass import getpass
+
+        for name in (dispatch(ShowRun(id)).request or {}).get("withheld", ()):
+            given[name] = given.get(name) or getpass(f"{name} held a secret. Give it again: ")
+    secrets.update(dict.fromkeys(given.values(), "***"))
+    run = dispatch(Retry(id, queue, current, given, watching(json, metrics)))
+    if queue:
+        tell_queued(run, json)
 
 
-def _time(state: RunState | StepState) -> str:
-    return f"{state.seconds:.2f} s" if state.finished_at else "-"
+def tell_queued(run: Record, json: bool) -> None:
+    when = f" for {run.due_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.due_at else ""
+    folder = Path(run.home).parent if run.home else "FOLDER"
+    is_later = run.status is Status.SCHEDULED
+    say.info("Run %s is queued%s. `headrace worker %s` runs it.", run.id, when * is_later, folder)
+    if json:
+        print_json(run.as_json())
+    else:
+        print(run.id)
 
 
-def _count(rows: int | None) -> str:
-    return "-" if rows is None else f"{rows:,}"
+def cancel(id: str, json: bool) -> None:
+    _tell(dispatch(ShowRun(dispatch(Cancel(id)).id, wait=_SECONDS_TO_STOP)), json)
 
 
-def _place(step: StepState) -> str:
-    return str(step.details.get("source") or step.details.get("target") or "")
+def pause(id: str, json: bool) -> None:
+    _tell(dispatch(Pause(id)), json)
+
+
+def resume(id: str, json: bool) -> None:
+    _tell(dispatch(Resume(id)), json)
+
+
+def _tell(run: Record, json: bool) -> None:
+    told = ", and has been told to stop" * (run.cancel_asked and not run.finished_at)
+    say.info("Run %s is %s%s.", run.id, run.status, told)
+    if json:
+        print_json(run.as_json())
+
+
+def stats(json: bool, **which: Any) -> None:
+    found = dispatch(Stats(**which))
+    if json:
+        print_json([asdict(one) for one in found])
+    elif found:
+        print(stats_lines(found))
+    else:
+        say.info("No such runs.")
+
+
+def purge(json: bool, **which: Any) -> None:
+    count = dispatch(Purge(**which))
+    say.info("%s purged.", counted(count, "run"))
+    if json:
+        print_json({"purged": count})

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from headrace.connectors.databases.connector import Transactions
-from headrace.connectors.databases.dialect import Described
+from headrace.connectors.databases.dialect import Database, Described
 from headrace.connectors.databases.queries import parameters_in
-from headrace.connectors.databases.reader import QueryOptions
+from headrace.connectors.databases.reader import QueryOptions, Reader
+from headrace.connectors.databases.scripts import run_once
+from headrace.connectors.lineage import note_written
 from headrace.connectors.location import Location
 from headrace.connectors.replicas import database_connector
-from headrace.connectors.steps import Place, read
+from headrace.connectors.steps import Place
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError
 from headrace.flow.hints import PLACE, Sql
-from headrace.flow.names import quoted, require
+from headrace.flow.names import require
 from headrace.flow.secrets import passwords_in
 from headrace.flow.step import Step
 
@@ -50,30 +52,37 @@ class Connection(Location):
 
     def describe(self, table: str) -> Described:
         """Its `key` and `columns`, each with a `name`, a `type` and its `declared` SQL type."""
-        with database_connector(self).reader(self._place, _PATIENCE, Context.current()) as reader:
+        with self._reader() as reader:
             name = reader.find(table)
             return reader.describe([name])[name]
 
     def count(self, table: str) -> int:
-        return int(self._value(f"SELECT count(*) AS v FROM {self.describe(table).table.sql}"))
+        with self._reader() as reader:
+            return reader.count(reader.find(table))
 
     def max(self, table: str, column: str) -> Any:
         """None if there is no value."""
-        found = self.describe(table)
-        name = quoted(require(column, [column.name for column in found.columns], within=table))
-        highest = f"WHERE {name} IS NOT NULL ORDER BY {name} DESC LIMIT 1"
-        return self._value(f"SELECT {name} AS v FROM {found.table.sql} {highest}")
+        names = [column.name for column in self.describe(table).columns]
+        name = require(column, names, within=table)
+        with self._reader() as reader:
+            rows = reader.highest(reader.find(table), name).to_pylist()
+        return rows[0][name] if rows else None
 
     def execute(self, sql: str | Path, /, **values: object) -> list[tuple[Any, ...]]:
         """Run statements, or a file of them, in one transaction. Returns the last one's rows."""
-        text = sql.read_text("utf-8-sig") if isinstance(sql, Path) else sql
+        text = _text_of(sql)
         for name in parameters_in(text):
             require(name, values, "value", "this call")
-        writer = nullcontext(self._open[-1][1]) if self._open else self._writer()
-        with writer as transaction, transaction() as database:
+        with self.transaction() as database:
             rows = database.script(text, values)
             database.commit()
         return rows
+
+    @contextmanager
+    def transaction(self) -> Iterator[Database]:
+        writer = nullcontext(self._open[-1][1]) if self._open else self._writer()
+        with writer as transaction, transaction() as database:
+            yield database
 
     @property
     def _place(self) -> Location:
@@ -82,9 +91,8 @@ class Connection(Location):
     def _writer(self) -> AbstractContextManager[Transactions]:
         return database_connector(self).writer(self._place, _PATIENCE, Context.current())
 
-    def _value(self, query: str) -> Any:
-        rows = read(self._place, query=query).run().to_pylist()
-        return rows[0]["v"] if rows else None
+    def _reader(self) -> AbstractContextManager[Reader]:
+        return database_connector(self).reader(self._place, _PATIENCE, Context.current())
 
 
 def connect(database: Place) -> Connection:
@@ -119,14 +127,27 @@ def execute(
     return _Execute(Location.of(database), sql or "" if path is None else path)
 
 
+def _text_of(sql: str | Path) -> str:
+    return sql.read_text("utf-8-sig") if isinstance(sql, Path) else sql
+
+
 class _Execute(Step[object, list[tuple[Any, ...]]]):
+    commits = True
+
     def __init__(self, location: Location, script: str | Path) -> None:
         database_connector(location)
         self.database, self.script = location, script
-        self.needs = parameters_in(script) if isinstance(script, str) else ()
+        # An earlier step may have yet to write the file.
+        is_there = isinstance(script, str) or script.is_file()
+        self.needs = parameters_in(_text_of(script)) if is_there else ()
 
     def apply(self, value: object, context: Context) -> list[tuple[Any, ...]]:
         context.secrets.update(passwords_in(self.database.text))
         context.state.details["target"] = context.mask(self.database.text)
-        inputs: Mapping[str, Any] = context.inputs
-        return connect(self.database).execute(self.script, **inputs)
+        script = _text_of(self.script)
+        for name in parameters_in(script):
+            require(name, context.inputs, "input", "this run")
+        with connect(self.database).transaction() as database:
+            rows = run_once(database, script, context)
+        note_written(self.database, context, sql=script)
+        return rows

@@ -23,6 +23,17 @@ def settle_file(path: Path, context: Context) -> None:
 
 
 @contextmanager
+def replacing(
+    file: str, before: str, after: str, loaded: Loaded, context: Context
+) -> Iterator[None]:
+    """Around a file's commit. A kill on either side of it leaves enough to tell which it was."""
+    occasion = _occasion(loaded.target, context)
+    context.receipts.announce(occasion, _counts(loaded), file, before, after)
+    yield
+    keep_in_run(loaded, context)
+
+
+@contextmanager
 def renaming(draft: Path, path: Path, loaded: Loaded, context: Context) -> Iterator[None]:
     """Around the rename. A kill on either side of it leaves enough to tell which it was."""
     occasion, versions = _occasion(loaded.target, context), (_version(path), _version(draft))

@@ -1,9 +1,10 @@
 """Which connector serves a location. Each is imported only when it is used."""
 
+from collections.abc import Iterable
 from importlib import import_module
 
 from headrace.connectors.contract import Connector
-from headrace.connectors.location import CODECS, Location
+from headrace.connectors.location import CODECS, REMOTE_SCHEMES, Location
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import UnknownNameError, listed, require
 
@@ -23,6 +24,7 @@ _FILES = {
 _FORMATS = {**_FILES, "sqlite": "databases.sqlite:Sqlite", "duckdb": "databases.duckdb:DuckDb"}
 _SCHEMES = {
     **dict.fromkeys(["postgresql", "postgres"], "databases.postgres:Postgres"),
+    **dict.fromkeys(["mysql", "mariadb"], "databases.mysql:MySql"),
     "sqlite": _FORMATS["sqlite"],
     "duckdb": _FORMATS["duckdb"],
     **dict.fromkeys(["http", "https"], "http.connector:Http"),
@@ -40,21 +42,27 @@ _EXTENSIONS = {
 }
 _OTHER_NAMES = {"excel": "xlsx", "ndjson": "jsonl", "feather": "arrow", "ipc": "arrow"}
 _EXTRAS = {"httpx": "http", "lxml": "xml", "python_calamine": "excel", "xlsxwriter": "excel"}
+_EXTRAS |= {"pymysql": "mysql", "sqlalchemy": "sqlalchemy"}
+_IN_SQLALCHEMY = ["mariadb", "mssql", "mysql", "oracle", "postgresql", "sqlite"]
 
 
 def connector_for(location: Location, format: str | None = None) -> Connector:
     """A format may name its compression too, as csv.gz does."""
     if location.scheme in ("http", "https"):
         return _loaded(_SCHEMES[location.scheme], format)
-    if location.scheme and format:
-        raise UsageError(f"{location} is a database, so it takes no format")
-    if location.scheme:
+    if location.scheme and not location.is_remote:
+        if format:
+            raise UsageError(f"{location} is a database, so it takes no format")
         return _of_scheme(location.scheme)
+    if not format and _shows_its_format_later(location):
+        return _loaded("files.any_format:AnyFormat")
     name, dot, packing = (format or _format_of(location)).lower().partition(".")
     name = require(_OTHER_NAMES.get(name, name), _FORMATS, "format")
     codec = CODECS[require(dot + packing, CODECS, "compression")] if dot else location.codec
     if name in _FILES:
         return _loaded(_FILES[name], codec)
+    if location.is_remote:
+        raise UsageError(f"{location} is a database, so it must be on this machine")
     if codec:
         raise UsageError(f"{location} is a database, so it cannot be compressed")
     return _loaded(_FORMATS[name])
@@ -67,7 +75,7 @@ def format_by_suffix(suffix: str) -> str | None:
 
 def own_schemes() -> list[str]:
     """Those that no user's connector can have."""
-    return list(_SCHEMES)
+    return [*_SCHEMES, *REMOTE_SCHEMES]
 
 
 def _of_scheme(scheme: str) -> Connector:
@@ -77,17 +85,35 @@ def _of_scheme(scheme: str) -> Connector:
 
     if connector := users_connector(scheme):
         return connector
-    raise UnknownNameError("URL scheme", scheme, [*own_schemes(), *users_schemes()])
+    from importlib.metadata import entry_points
+
+    added = entry_points(group="sqlalchemy.dialects").names
+    dialects = [*_IN_SQLALCHEMY, *sorted(name.partition(".")[0] for name in added)]
+    if (name := scheme.partition("+")[0]) in dialects:
+        return _loaded("databases.generic:Generic")
+    known = dict.fromkeys([*own_schemes(), *users_schemes(), *dialects])
+    raise UnknownNameError("URL scheme", name, known)
+
+
+def is_file_of(file: Location, connector: Connector) -> bool:
+    return _FILES.get(format_by_suffix(file.suffix) or "", "").endswith(
+        f":{type(connector).__name__}"
+    )
+
+
+def format_among(files: Iterable[Location], location: Location) -> str:
+    """The one format of the files in a folder, or of a glob."""
+    found = sorted({name for file in files if (name := format_by_suffix(file.suffix))})
+    if len(found) == 1:
+        return found[0]
+    what = f"files of several formats: {listed(found)}" if found else "no file of a known format"
+    raise UsageError(f"{location} holds {what}. Use a glob such as '*.csv', or set the format")
 
 
 def files_of(location: Location, connector: Connector) -> tuple[list[Location], list[Location]]:
     """The files to read in a folder or of a glob, and those of a folder that are left out."""
     files = location.files()
-    own = [
-        file
-        for file in files
-        if _FILES.get(_EXTENSIONS.get(file.suffix, ""), "").endswith(f":{type(connector).__name__}")
-    ]
+    own = [file for file in files if is_file_of(file, connector)]
     if location.is_folder and own:
         return own, sorted(set(files) - set(own), key=str)
     return files, []
@@ -109,6 +135,14 @@ def _loaded(found: str, *arguments: object) -> Connector:
     return connector
 
 
+def _shows_its_format_later(location: Location) -> bool:
+    """A remote folder is not looked into before the run, and a new one has nothing in it."""
+    if location.suffix in _EXTENSIONS:
+        return False
+    is_new = location.text.endswith("/") and not (location.is_folder and location.files())
+    return location.is_remote or is_new
+
+
 def _format_of(location: Location) -> str:
     if location.suffix in _EXTENSIONS:
         return _EXTENSIONS[location.suffix]
@@ -117,13 +151,7 @@ def _format_of(location: Location) -> str:
     if location.suffix == ".db":
         return "duckdb" if _starts_like_duckdb(location) else "sqlite"
     if location.is_many:
-        found = sorted({_EXTENSIONS.get(f.suffix, "") for f in location.files()} & set(_FILES))
-        if len(found) == 1:
-            return found[0]
-        what = (
-            f"files of several formats: {listed(found)}" if found else "no file of a known format"
-        )
-        raise UsageError(f"{location} holds {what}. Use a glob such as '*.csv', or set the format")
+        return format_among(location.files(), location)
     raise UsageError(
         f"cannot tell the format of {location} from its name. "
         f"Set the format option to one of: {', '.join(_FORMATS)}"

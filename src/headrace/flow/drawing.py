@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -33,6 +34,16 @@ def draw(step: Base, format: str) -> str:
     write = _FORMATS[require(format, _FORMATS, "format")]
     drawing = _Drawing()
     drawing.add(step, [], drawing.boxes)
+    return "\n".join(write(drawing))
+
+
+def draw_links(names: Iterable[str], links: Iterable[tuple[str, str, str]], format: str) -> str:
+    """Each link has its start, its end and its label."""
+    write = _FORMATS[require(format, _FORMATS, "format")]
+    ids = {name: f"n{number}" for number, name in enumerate(names, 1)}
+    drawing = _Drawing()
+    drawing.boxes = [_Box(id, name) for name, id in ids.items()]
+    drawing.edges = [_Edge(ids[start], ids[end], label, False) for start, end, label in links]
     return "\n".join(write(drawing))
 
 

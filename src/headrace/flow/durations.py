@@ -1,6 +1,7 @@
-"""Lengths of time as people write them."""
+"""Times and lengths of time as people write them."""
 
 import re
+from datetime import UTC, datetime, timedelta
 
 from headrace.flow.errors import UsageError
 
@@ -16,3 +17,24 @@ def seconds_of(duration: str) -> float:
     if not found:
         raise UsageError(f"{duration!r} is no length of time. Write it as 500ms, 5s, 10m, 1h or 7d")
     return float(found[1]) * _SECONDS[found[2]]
+
+
+def moment_of(given: datetime | timedelta | str, *, ahead: bool) -> datetime:
+    """A time, which is local unless it has a zone, or a length of time `ahead` of now or behind it.
+
+    >>> print(moment_of("2027-01-31T03:00+01:00", ahead=True))
+    2027-01-31 02:00:00+00:00
+    """
+    try:
+        if not isinstance(given, datetime | timedelta):
+            is_length = str(given).strip()[-1:].isalpha() and "-" not in str(given)
+            given = (
+                timedelta(0, seconds_of(given)) if is_length else datetime.fromisoformat(str(given))
+            )
+        if isinstance(given, timedelta):
+            return datetime.now(UTC) + (given if ahead else -given)
+        return given.astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            f"{given!r} is no time. Write 2027-01-31, 2027-01-31T03:00, or a length such as 2h"
+        ) from None

@@ -164,7 +164,10 @@ class Elements:
         def locate(error: Exception, index: int, item: Any) -> Exception:
             item = item if self._is_direct else item[1]
             where = f"{place} {index} ({excerpt(item)})" if isinstance(place, str) else place(index)
-            return blame(context.state.name, error).at(where, index)
+            failure = blame(context.state.name, error).at(where, index)
+            if weight == 1 and not hasattr(item, "__arrow_c_stream__"):  # else it is many rows
+                failure.row = failure.row or repr(item)
+            return failure
 
         pace, context = self._step.pace, self.context
         if pace.concurrency > 1:

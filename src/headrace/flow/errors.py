@@ -66,6 +66,8 @@ class StepError(HeadraceError):
         """What else failed at the same time."""
         self.committed: list[str] = []
         """The targets that a fan-out had loaded by then."""
+        self.row: str | None = None
+        """The row or element that it failed on, as text."""
 
     @property
     def errors(self) -> list["StepError"]:
@@ -77,7 +79,7 @@ class StepError(HeadraceError):
         copied = StepError(self.step, f"{place}: {self.reason}").with_traceback(self.__traceback__)
         copied.element, copied.committed = (*element, *self.element), self.committed
         copied.others = [other.at(place, *element) for other in self.others]
-        copied.__cause__ = self.__cause__
+        copied.__cause__, copied.row = self.__cause__, self.row
         return copied
 
     def __str__(self) -> str:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 SQL = "sql"
 PLACE = "place"
+BRANCH = "branch"
+"""Marks a step that gets the same value as the step around it."""
 
 Sql = Annotated[str, SQL]
 """Inputs reach it as bound `$name` parameters, and are never pasted in."""

@@ -15,6 +15,7 @@ from headrace.flow.names import UnknownNameError, numbered
 from headrace.flow.nodes import Node, reported
 from headrace.flow.rejects import rejects_for
 from headrace.flow.state import RunState, Status, StepState
+from headrace.flow.story import Story
 from headrace.flow.streams import Deferred, Stream
 
 if TYPE_CHECKING:
@@ -61,7 +62,8 @@ class Run:
         )
         self.context = context.but(middleware=ordered, input=value)
         for inner in step.walk():
-            context.secrets.update({**inner.secrets, **context.secrets} if inner.secrets else {})
+            for secret, mask in inner.secrets.items():
+                context.secrets.setdefault(secret, mask)
         self._value, self._run, self._session = value, context.run, context.session
         self._session.keeps_results = any(inner.sees_context for inner in step.walk())
         self._node = Node(step, iter(_new_states(step, context)), context, outermost=True)
@@ -193,7 +195,8 @@ def placed(step: Base, context: Context) -> Context:
 
 def _new_states(step: Base, context: Context) -> list[StepState]:
     known = context.run.steps
-    names = numbered([*(state.name for state in known), *(one.name for one in reported(step))])
-    states = [StepState(name) for name in names[len(known) :]]
+    plain = [one.name for one in reported(step)]
+    names = numbered([*(state.name for state in known), *plain])[len(known) :]
+    states = [StepState(name, story=Story(own)) for name, own in zip(names, plain, strict=True)]
     known += states
     return states

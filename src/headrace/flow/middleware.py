@@ -67,6 +67,8 @@ def use(middleware: M) -> M:
     hello, abs
     2
     """
+    if isinstance(middleware, type):  # a file that is imported anew declares its classes anew
+        in_use[:] = [one for one in in_use if repr(type(one)) != repr(middleware)]
     in_use.append(checked(middleware() if isinstance(middleware, type) else middleware))
     return middleware
 

@@ -13,7 +13,7 @@ from headrace.flow.errors import StepError
 from headrace.flow.receipts import Receipts
 from headrace.flow.secrets import secrets_in_environment
 from headrace.flow.state import Status, StepState
-from headrace.flow.story import users_frames
+from headrace.flow.story import shortened, users_frames
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -78,4 +78,5 @@ class Session:
             if (failure := failures.get(state.name)) and state.started_at:
                 frames = users_frames(failure.__cause__)
                 state.story.traceback = frames and context.mask(frames)
+                state.story.row = failure.row and shortened(context.mask(failure.row))
                 state.finish(Status.FAILED, context.mask(failure.reason))

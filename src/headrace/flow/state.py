@@ -206,6 +206,8 @@ class RunState(_Timed):
     id: str = field(default_factory=lambda: os.urandom(6).hex())
     attempt: int = 1
     """Above 1 when a recorded run is being tried again."""
+    first_started_at: datetime | None = None
+    """When an earlier attempt began, if there was one."""
     inputs: dict[str, str] = field(default_factory=dict)
     """As text, with secrets masked."""
     steps: list[StepState] = field(default_factory=list)

@@ -22,6 +22,8 @@ _OURS = str(Path(__file__).parents[1])
 
 @dataclass
 class Story:
+    plain_name: str = ""
+    """The step's name before a run numbered it."""
     given: str | Story | None = None
     """What the step got. A table is told of by the step that made it, once it is open."""
     output: str | None = None
@@ -30,6 +32,8 @@ class Story:
     tries: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=MOST_TRIES))
     """The last attempts that failed and were followed by another."""
     traceback: str | None = None
+    row: str | None = None
+    """The one on which the user's function failed."""
     reads: list[dict[str, str]] = field(default_factory=list)
     writes: list[dict[str, str]] = field(default_factory=list)
 
@@ -43,11 +47,12 @@ class Story:
 
     def as_json(self) -> dict[str, Any]:
         lists = {name: list(getattr(self, name)) for name in ("log", "tries", "reads", "writes")}
-        return {"input": self.input, "output": self.output, "traceback": self.traceback, **lists}
+        kinds = {"plain_name": self.plain_name, "input": self.input, "output": self.output}
+        return {**kinds, "traceback": self.traceback, "row": self.row, **lists}
 
     @staticmethod
     def of_json(kept: dict[str, Any]) -> Story:
-        story = Story(kept.pop("input", None), **kept)
+        story = Story(given=kept.pop("input", None), **kept)
         story.log, story.tries = deque(story.log), deque(story.tries)
         return story
 

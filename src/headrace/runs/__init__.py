@@ -1,1 +1,1 @@
-"""The record of runs."""
+"""Runs: their record, their queue, the workers, and the commands and queries on them."""

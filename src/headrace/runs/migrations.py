@@ -1,8 +1,7 @@
 """The run store's format. Entry n takes a store from version n to n + 1, and is never edited."""
 
-import sqlite3
-
 from headrace.flow.errors import HeadraceError
+from headrace.runs.database import Database
 
 MIGRATIONS = [
     [
@@ -32,23 +31,87 @@ MIGRATIONS = [
             PRIMARY KEY (run_id, position)
         )""",
     ],
+    [
+        *(
+            f"ALTER TABLE runs ADD COLUMN {column}"
+            for column in [
+                "created_at TEXT",
+                "due_at TEXT",
+                "first_started_at TEXT",
+                "cause TEXT NOT NULL DEFAULT 'direct'",
+                "request TEXT",
+                "result TEXT",
+                "attempt INTEGER NOT NULL DEFAULT 1",
+                "deaths INTEGER NOT NULL DEFAULT 0",
+                "queued INTEGER NOT NULL DEFAULT 0",
+                "cancel_asked INTEGER NOT NULL DEFAULT 0",
+                "lane TEXT",
+                "home TEXT",
+                "turn TEXT",
+                "worker TEXT",
+                "machine TEXT",
+                "pid INTEGER",
+                "beat DOUBLE PRECISION",
+            ]
+        ),
+        "ALTER TABLE steps ADD COLUMN story TEXT NOT NULL DEFAULT '{}'",
+        "UPDATE runs SET created_at = started_at, first_started_at = started_at",
+        "UPDATE runs SET beat = 0 WHERE status = 'running'",
+        "DROP INDEX runs_by_start",
+        "CREATE INDEX runs_by_age ON runs (created_at)",
+        "CREATE INDEX runs_by_workflow ON runs (workflow, created_at)",
+        "CREATE INDEX runs_by_status ON runs (status, created_at)",
+        "CREATE INDEX runs_at_work ON runs (beat) WHERE beat IS NOT NULL",
+        """CREATE INDEX runs_in_queue ON runs (lane, home, due_at)
+            WHERE queued = 1 AND status IN ('pending', 'scheduled')""",
+        "CREATE UNIQUE INDEX runs_in_turn ON runs (turn) WHERE turn IS NOT NULL",
+        """CREATE TABLE attempts (
+            run_id TEXT NOT NULL REFERENCES runs (id),
+            attempt INTEGER NOT NULL,
+            record TEXT NOT NULL,
+            PRIMARY KEY (run_id, attempt)
+        )""",
+        """CREATE TABLE receipts (
+            run_id TEXT NOT NULL REFERENCES runs (id),
+            occasion TEXT NOT NULL,
+            facts TEXT NOT NULL,
+            committed INTEGER,
+            target TEXT,
+            old_version TEXT,
+            new_version TEXT,
+            PRIMARY KEY (run_id, occasion)
+        )""",
+        "CREATE INDEX receipts_unsettled ON receipts (target) WHERE committed IS NULL",
+        """CREATE TABLE ticks (
+            lane TEXT NOT NULL,
+            schedule TEXT NOT NULL,
+            last TEXT NOT NULL,
+            PRIMARY KEY (lane, schedule)
+        )""",
+        """CREATE TABLE workflows (
+            lane TEXT PRIMARY KEY,
+            name TEXT NOT NULL,
+            home TEXT NOT NULL,
+            inputs TEXT NOT NULL
+        )""",
+    ],
 ]
 
 
-def migrate(connection: sqlite3.Connection) -> None:
+def migrate(database: Database) -> None:
     """Bring a store up to date, in one transaction."""
-    if _version(connection) == len(MIGRATIONS):
+    if _version(database) == len(MIGRATIONS):
         return
-    with connection:
-        connection.execute("BEGIN IMMEDIATE")
-        for statements in MIGRATIONS[_version(connection) :]:
+    with database.transaction():
+        database.before_migrating()
+        for statements in MIGRATIONS[_version(database) :]:
             for statement in statements:
-                connection.execute(statement)
-        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+                database.rows(statement)
+        database.set_version(len(MIGRATIONS))
 
 
-def _version(connection: sqlite3.Connection) -> int:
-    [(version,)] = connection.execute("PRAGMA user_version")
+def _version(database: Database) -> int:
+    version = database.version()
     if version > len(MIGRATIONS):
         raise HeadraceError(f"the run store has format {version}, from a newer Headrace. Upgrade")
-    return int(version)
+    return version

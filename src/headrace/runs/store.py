@@ -1,160 +1,176 @@
-"""Keeps runs and their steps in SQLite."""
+"""Keeps runs and their steps."""
 
 from __future__ import annotations
 
 import json
-import os
-import sqlite3
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
-from headrace.flow.errors import HeadraceError, UsageError, explain
+from headrace.flow.errors import HeadraceError
 from headrace.flow.names import listed
-from headrace.flow.secrets import without_password
-from headrace.flow.state import RunState, Status, StepState
+from headrace.flow.state import RunState, Status, StepState, now
+from headrace.flow.story import Story, shortened
+from headrace.runs.database import Database, database_at, store_location
+from headrace.runs.lifecycle import FINISHED, MOVES, IllegalMoveError
 from headrace.runs.migrations import migrate
+from headrace.runs.record import Record, measures
 
-_BUSY_SECONDS = 30
+NOW: Any = object()
+"""As a column's value: the time by the store's clock."""
 
-
-def store_path() -> Path:
-    given = os.environ.get("HEADRACE_STORE")
-    if not given:
-        from platformdirs import user_data_path
-
-        return user_data_path("headrace") / "runs.sqlite"
-    path = given.removeprefix("sqlite:///")
-    if "://" in path:
-        raise UsageError(
-            f"HEADRACE_STORE must be a path or sqlite:///path, not {without_password(given)}"
-        )
-    return Path(path).expanduser()
+_AS_JSON = ["inputs", "notices", "request", "result", "details", "measures", "story"]
+_TIMES = ["started_at", "finished_at", "created_at", "due_at", "first_started_at"]
+_RESTORE: dict[str, Any] = {
+    "status": Status,
+    **dict.fromkeys(["queued", "cancel_asked"], bool),
+    **dict.fromkeys(_TIMES, datetime.fromisoformat),
+    **dict.fromkeys(_AS_JSON, json.loads),
+}
+_IDS_AT_ONCE = 500
 
 
 @contextmanager
-def open_store() -> Iterator[Store]:
-    path = store_path()
-    with _explained(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # Private, since an error may quote a row.
-        with suppress(FileExistsError):
-            path.touch(0o600, exist_ok=False)
-        connection = sqlite3.connect(
-            path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-    with closing(connection):
-        with _explained(path):
-            connection.row_factory = sqlite3.Row
-            # Switching does not wait for another process, which will have done it then.
-            with suppress(sqlite3.OperationalError):
-                connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = NORMAL")
-            migrate(connection)
-        yield Store(connection, path)
+def open_store(location: str | None = None) -> Iterator[Store]:
+    with closing(database_at(location or store_location())) as database:
+        migrate(database)
+        yield Store(database)
+
+
+@dataclass(frozen=True)
+class Where:
+    """A condition on runs, with its values."""
+
+    sql: str = "1 = 1"
+    values: tuple[Any, ...] = ()
+
+    def also(self, sql: str, *values: Any) -> Where:
+        return Where(f"{self.sql} AND {sql}", (*self.values, *values))
+
+    def among(self, column: str, values: Iterable[Any]) -> Where:
+        values = tuple(values)
+        return self.also(f"{column} IN ({', '.join('?' * len(values)) or 'NULL'})", *values)
+
+
+def this_attempt(run: RunState) -> Where:
+    """Matches only while the run's process may still speak for it."""
+    return Where("id = ? AND attempt = ? AND beat IS NOT NULL", (run.id, run.attempt))
 
 
 class Store:
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._connection, self._path = connection, path
-        self._lock = threading.Lock()
+    def __init__(self, database: Database) -> None:
+        self.database = database
 
-    def save(self, run: RunState, positions: Iterable[int]) -> None:
-        """Write the run, and those of its steps that are at these positions."""
-        facts = {"inputs": json.dumps(run.inputs), "notices": json.dumps(run.notices)}
-        with self._lock, _explained(self._path), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
-            self._put("runs", {"id": run.id}, {"workflow": run.workflow, **_outcome(run), **facts})
-            for position in positions:
-                step = run.steps[position]
-                values = {name: getattr(step, name) for name in ("name", "rows_in", "rows_out")}
-                values |= {"details": json.dumps(step.details, default=str), **_outcome(step)}
-                values["measures"] = json.dumps(measures(step), default=float)
-                self._put("steps", {"run_id": run.id, "position": position}, values)
+    def add(self, run: RunState, **columns: Any) -> None:
+        row = {name: getattr(run, name) for name in ("id", "workflow", "inputs", "notices")}
+        places, values = self._values(row | {"created_at": now()} | columns)
+        sql = f"INSERT INTO runs ({', '.join(places)}) VALUES ({', '.join(places.values())})"
+        self.database.rows(sql, *values)
 
-    def newest(self, limit: int) -> list[RunState]:
-        return self._runs("ORDER BY started_at DESC LIMIT ?", limit)
+    def update(self, where: Where, **columns: Any) -> list[dict[str, Any]]:
+        """The id, status and cancel_asked of each run that matched. Use `move` for a status."""
+        places, values = self._values(columns)
+        changes = ", ".join(f"{name} = {place}" for name, place in places.items())
+        sql = f"UPDATE runs SET {changes} WHERE {where.sql} RETURNING id, status, cancel_asked"
+        return self.database.rows(sql, *values, *where.values)
 
-    def find(self, id: str) -> RunState:
+    def move(self, where: Where, status: Status, **columns: Any) -> bool:
+        """Whether there was such a run, in a status that leads to this one."""
+        legal = where.among("status", (old for old in MOVES if status in MOVES[old]))
+        if status in FINISHED:
+            columns = {"finished_at": now(), "beat": None, "turn": None, "pid": None} | columns
+        return bool(self.update(legal, status=status, **columns))
+
+    def require_move(self, run: Record, status: Status, what: str, **columns: Any) -> None:
+        """From the status that `run` was seen in."""
+        seen = Where("id = ? AND attempt = ? AND status = ?", (run.id, run.attempt, run.status))
+        if not self.move(seen, status, **columns):
+            raise IllegalMoveError(run.id, self.find(run.id).status, what)
+
+    def save_steps(self, run: RunState, positions: Iterable[int]) -> None:
+        rows = [self._values(_step_row(run, position)) for position in positions]
+        for places, _ in rows[:1]:
+            changes = ", ".join(f"{name} = excluded.{name}" for name in places)
+            self.database.each(
+                f"INSERT INTO steps ({', '.join(places)}) VALUES ({', '.join(places.values())}) "
+                f"ON CONFLICT (run_id, position) DO UPDATE SET {changes}",
+                [values for _, values in rows],
+            )
+
+    def records(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
+        """Newest first."""
+        order = f"ORDER BY created_at DESC LIMIT {int(limit)} OFFSET {int(offset)}"
+        found = self.database.rows(f"SELECT * FROM runs WHERE {where.sql} {order}", *where.values)
+        runs = {row["id"]: Record(**_restored(row)) for row in found}
+        for row in self._of_runs("steps", list(runs), "position"):
+            runs[row.pop("run_id")].steps.append(_step(row))
+        for row in self._of_runs(
+            "attempts", [id for id in runs if runs[id].attempt > 1], "attempt"
+        ):
+            runs[row["run_id"]].earlier.append(json.loads(row["record"]))
+        return list(runs.values())
+
+    def find(self, id: str) -> Record:
         """By its id, or by the start of that."""
-        found = self._runs("WHERE id BETWEEN ? AND ? LIMIT 2", id, f"{id}~")
+        found = self.records(Where("id BETWEEN ? AND ?", (id, f"{id}z")), 2) if id else []
         if not found:
             raise HeadraceError(f"no run {id!r}. `headrace runs list` shows the ids")
         if len(found) > 1:
-            raise HeadraceError(
-                f"{id!r} starts several ids, such as {listed([r.id for r in found])}"
-            )
+            ids = listed([run.id for run in found])
+            raise HeadraceError(f"{id!r} starts several ids, such as {ids}")
         return found[0]
 
-    def _put(self, table: str, key: dict[str, Any], values: dict[str, Any]) -> None:
-        row = key | values
-        self._connection.execute(
-            f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
-            f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET "
-            + ", ".join(f"{name} = excluded.{name}" for name in values),
-            [_storable(value) for value in row.values()],
-        )
+    def delete(self, where: Where) -> int:
+        """Only finished runs, a few at a time, so that other runs need not wait."""
+        count, where = 0, where.among("status", FINISHED)
+        some = f"SELECT id FROM runs WHERE {where.sql} LIMIT {_IDS_AT_ONCE}"
+        while ids := [row["id"] for row in self.database.rows(some, *where.values)]:
+            with self.database.transaction(durable=False):
+                # This locks them, and leaves out one that has just been retried.
+                ids = [row["id"] for row in self.update(where.among("id", ids), beat=None)]
+                for table in ("steps", "attempts", "receipts", "runs"):
+                    own = Where().among("id" if table == "runs" else "run_id", ids)
+                    self.database.rows(f"DELETE FROM {table} WHERE {own.sql}", *own.values)
+            count += len(ids)
+        return count
 
-    def _runs(self, clauses: str, *values: Any) -> list[RunState]:
-        steps = "SELECT * FROM steps WHERE run_id = ? ORDER BY position"
-        execute = self._connection.execute
-        with self._lock, _explained(self._path):
-            return [
-                RunState(
-                    **_restored(run),
-                    steps=[_step(step) for step in execute(steps, [run["id"]])],
-                )
-                for run in execute(f"SELECT * FROM runs {clauses}", values).fetchall()
-            ]
+    def _of_runs(self, table: str, ids: Sequence[str], order: str) -> Iterator[dict[str, Any]]:
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            own = Where().among("run_id", ids[start : start + _IDS_AT_ONCE])
+            sql = f"SELECT * FROM {table} WHERE {own.sql} ORDER BY run_id, {order}"
+            yield from self.database.rows(sql, *own.values)
 
-
-def measures(step: StepState) -> dict[str, Any]:
-    """Copies, since the step's threads may be adding to them."""
-    kept = {name: getattr(step, name).copy() for name in ("counters", "gauges", "spans")}
-    return {"counts": step.counts._asdict(), **kept}
+    def _values(self, columns: dict[str, Any]) -> tuple[dict[str, str], list[Any]]:
+        """The SQL for each column, and the values that it takes."""
+        places = {n: self.database.clock if value is NOW else "?" for n, value in columns.items()}
+        return places, [_stored(name, value) for name, value in columns.items() if value is not NOW]
 
 
-def _step(row: sqlite3.Row) -> StepState:
+def _stored(name: str, value: Any) -> Any:
+    if value is not None and name in _AS_JSON:
+        return json.dumps(value, default=float if name == "measures" else str)
+    return shortened(value) if value and name == "error" else value
+
+
+def _step_row(run: RunState, position: int) -> dict[str, Any]:
+    step = run.steps[position]
+    plain = ["name", "status", "started_at", "finished_at", "error", "rows_in", "rows_out"]
+    row = {name: getattr(step, name) for name in plain}
+    row |= {"details": step.details.copy(), "measures": measures(step)}
+    return {"run_id": run.id, "position": position, **row, "story": step.story.as_json()}
+
+
+def _step(row: dict[str, Any]) -> StepState:
     values = _restored(row)
-    kept = values.pop("measures")
-    return StepState(tally=list(kept.pop("counts").values()), **kept, **values)
+    del values["position"]
+    kept, story = values.pop("measures"), Story.of_json(values.pop("story"))
+    return StepState(tally=list(kept.pop("counts").values()), story=story, **kept, **values)
 
 
-def _outcome(state: RunState | StepState) -> dict[str, Any]:
-    return {name: getattr(state, name) for name in ("status", "started_at", "finished_at", "error")}
-
-
-def _storable(value: Any) -> Any:
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="microseconds")
-    # A file name that is not UTF-8 reaches Python with surrogates, which SQLite refuses.
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
-
-
-_RESTORE: dict[str, Any] = {
-    "status": Status,
-    **dict.fromkeys(["started_at", "finished_at"], datetime.fromisoformat),
-    **dict.fromkeys(["inputs", "notices", "details", "measures"], json.loads),
-}
-
-
-def _restored(row: sqlite3.Row) -> dict[str, Any]:
+def _restored(row: dict[str, Any]) -> dict[str, Any]:
     return {
         name: _RESTORE[name](value) if value is not None and name in _RESTORE else value
-        for name, value in dict(row).items()
-        if name not in ("run_id", "position")
+        for name, value in row.items()
     }
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError) as error:
-        reason = explain(error) if isinstance(error, OSError) else error
-        raise HeadraceError(
-            f"cannot use the run store {path}: {reason}. HEADRACE_STORE can name another"
-        ) from error

@@ -1,180 +1,180 @@
-"""Turns an entry of `steps` into a step, by the signature of the function that makes it."""
+"""Turns the entries of `steps` into steps, by the signatures of the functions that make them."""
 
-import inspect
 import operator
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
+from inspect import Parameter
 from pathlib import Path
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args
 
-from headrace.connectors.location import Location
 from headrace.connectors.options import as_declared
-from headrace.flow.hints import PLACE, SQL
-from headrace.flow.names import UnknownNameError, listed
-from headrace.flow.step import Step, as_step
-from headrace.replication.steps import Transforms
-from headrace.shaping.querying import Sources
-from headrace.table.transforms import Formula
-from headrace.workflows.calls import called
+from headrace.flow.errors import UsageError
+from headrace.flow.names import UnknownNameError, closest, listed
+from headrace.flow.step import Step
 from headrace.workflows.document import Node
-from headrace.workflows.inputs import Inputs
-from headrace.workflows.registry import PER_ELEMENT, STEPS, StepMaker
+from headrace.workflows.fitting import fitted
+from headrace.workflows.guards import GUARDS
+from headrace.workflows.inputs import Inputs, NotYetKnownError
+from headrace.workflows.overrides import Overrides, changed
+from headrace.workflows.registry import SETTINGS
+from headrace.workflows.signatures import Signature, holds
+from headrace.workflows.values import Values
 
-_SETTINGS = ["name", "timeout", "retry"]
-# What they hold goes to a server or a tap, for which 5 and "5" differ.
-_JSON_OPTIONS = ("query", "body", "config")
-_PER_ELEMENT_OPTIONS = {
-    "concurrency": int,
-    "ordered": bool,
-    "rate": float,
-    "ahead": int,
-    "executor": str,
-}
-_RETRY_OPTIONS = {
-    "attempts": int,
-    **dict.fromkeys(["delay", "backoff", "max_delay", "jitter"], float),
-}
+AnyStep = Step[Any, Any]
 
 
-@dataclass(frozen=True)
 class Binder:
-    inputs: Inputs
-    folder: Path
+    def __init__(
+        self, inputs: Inputs, folder: Path, callers_folder: Path, overrides: Overrides, whole: bool
+    ) -> None:
+        """Unless `whole` is set, a step that needs what only a run has is left `unchecked`."""
+        self._inputs, self._overrides, self._whole = inputs, overrides, whole
+        self.values = Values(inputs, folder, callers_folder, self)
+        self.unchecked: list[str] = []
 
-    def step(self, entry: Node) -> Step[Any, Any]:
-        entries = entry.mapping("a step, such as `read: orders.csv`,")
-        codes = [key for key in entries if key not in _SETTINGS]
+    def chain(self, node: Node, given: Any) -> AnyStep:
+        if not node.items():
+            raise node.error("this list has no step")
+        steps = []
+        for entry in node.items():
+            steps.append(self._step(entry, given))
+            with entry.blamed():
+                steps[-1].check_inputs(self._inputs.names)
+                given = fitted(steps[-1], given)
+        return reduce(operator.rshift, steps)
+
+    def source(self, node: Node) -> AnyStep:
+        return self._made(Signature.of("read"), node, Any)
+
+    def _step(self, entry: Node, given: Any) -> AnyStep:
+        if isinstance(entry.value, str):  # a step that has no options
+            entry = replace(entry, value={entry.value: Node({}, entry.place)})
+        entries = dict(entry.mapping("a step, such as `read: orders.csv`,"))
+        codes = [key for key in entries if key not in SETTINGS]
         with entry.blamed():
-            if codes and codes[0] not in STEPS:
-                raise UnknownNameError("step", codes[0], STEPS)
-            if len(codes) != 1:
-                found = f"this one has {listed(codes)}" if codes else "this one has none"
-                raise entry.error(f"an entry is one step, with its options inside it; {found}")
-            maker = STEPS[codes[0]]
-            make = self._per_element if maker in PER_ELEMENT else self._made
-            return self._with_settings(make(maker, entries[codes[0]]), entries)
-
-    def place(self, node: Node) -> Location:
-        location = Location.of(self.inputs.expanded(node, is_place=True))
-        return location if self.inputs.starts_with_given(node) else location.within(self.folder)
-
-    def _chain(self, steps: Node) -> Step[Any, Any]:
-        if not isinstance(steps.value, list) or not steps.value:
-            raise steps.error("a table's transforms are a list of steps")
-        with steps.blamed():
-            return reduce(operator.rshift, map(self.step, steps.value))
-
-    def _with_settings(self, step: Step[Any, Any], entries: Mapping[str, Node]) -> Step[Any, Any]:
+            if not codes:
+                raise UsageError("an entry is one step, with its options inside it; this has none")
+            signature = Signature.of(codes[0])
+            if len(codes) > 1:
+                raise _misplaced(codes, signature)
+            node = self._overridden(signature, entries)
+            step = self._made(signature, node, given)
         if "name" in entries:
-            step = step.named(entries["name"].text("name"))
-        if timeout := entries.get("timeout"):
-            with timeout.blamed():
-                step = step.timeout(
-                    **self._options({"seconds": timeout}, {"seconds": float}, "timeout")
-                )
-        if retry := entries.get("retry"):
-            given = retry.value if isinstance(retry.value, dict) else {"attempts": retry}
-            with retry.blamed():
-                step = step.retry(**self._options(given, _RETRY_OPTIONS, "retry"))
+            with entries["name"].blamed():
+                step = step.named(entries["name"].text("name"))
+        for setting in (setting for setting in GUARDS if setting in entries):
+            guard = Signature.of(setting, GUARDS[setting])
+            step = self._made(guard, entries[setting], given, around=step)
         return step
 
-    def _options(
-        self, nodes: Mapping[str, Node], hints: Mapping[str, Any], owner: str
-    ) -> dict[str, Any]:
-        options = {}
-        for name, node in nodes.items():
-            with node.blamed():
-                if name not in hints:
-                    raise UnknownNameError("option", name, hints, owner)
-                options[name] = as_declared(name, self.inputs.expanded(node), hints[name])
-        return options
-
-    def _per_element(self, maker: StepMaker, node: Node) -> Step[Any, Any]:
-        code = maker.__name__
-        nodes = dict(node.mapping(f'the value of {code}, such as {{call: "module:function"}},'))
-        sized = {"size": int} if code == "each_slice" else {}
-        call = nodes.pop("call", None)
-        options = self._options(nodes, {"call": str} | _PER_ELEMENT_OPTIONS | sized, code)
-        if call is None or not sized.keys() <= options.keys():
-            raise node.error(f"{code} needs the option {'call' if call is None else 'size'!r}")
-        leading = [options.pop(name) for name in sized]
-        return as_step(maker(*leading, called(call, self.folder), **options))
-
-    def _made(self, maker: StepMaker, node: Node) -> Step[Any, Any]:
-        parameters = list(inspect.signature(maker).parameters.values())
-        hints = get_type_hints(maker, include_extras=True)
-        first, rest = parameters[0], next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
-        # A bare value is the first option. So is a mapping, where that option is one.
-        takes_mapping = any(get_origin(part) is Mapping for part in _parts(hints[first.name]))
-        if takes_mapping:
-            node.mapping(f"the value of {maker.__name__}")
-        nodes = (
-            node.value if isinstance(node.value, dict) and not takes_mapping else {first.name: node}
-        )
-        required = (
-            p
-            for p in parameters
-            if p.default is p.empty and p.kind is not p.VAR_POSITIONAL and p is not rest
-        )
-        for name in (p.name for p in required if p.name not in nodes):
-            raise node.error(f"{maker.__name__} needs the option {name!r}, and has {listed(nodes)}")
-        options = {}
-        for name, value in nodes.items():
-            if rest is None and name not in (p.name for p in parameters):
-                raise UnknownNameError("option", name, [p.name for p in parameters], maker.__name__)
-            is_named = name in hints and name not in ("return", rest and rest.name)
-            with value.blamed():
-                options[name] = self._value(
-                    name, value, hints[name if is_named or not rest else rest.name]
+    def _overridden(self, signature: Signature, entries: dict[str, Node]) -> Node:
+        """The step's options. An override of a setting changes `entries`."""
+        node = entries[signature.code]
+        for path, value in self._overrides.take(_names(signature, entries)):
+            if path[0] in GUARDS:
+                guard, old = Signature.of(path[0], GUARDS[path[0]]), entries.get(path[0])
+                entries[path[0]] = changed(old and _named(guard, old), path[1:], value)
+            else:
+                node = changed(
+                    node if signature.is_one_mapping else _named(signature, node), path, value
                 )
-        leading = options.pop(first.name, None)
-        if first.kind is first.VAR_POSITIONAL:
-            # A rule may hold commas.
-            is_rule = SQL in _parts(hints[first.name]) and isinstance(leading, str)
-            listed_values = [leading] if is_rule else leading or []
-            return as_step(
-                maker(*as_declared(first.name, listed_values, tuple[str, ...]), **options)
-            )
-        return as_step(maker(leading, **options))
+        return node
 
-    def _value(self, name: str, node: Node, hint: Any) -> Any:
-        parts = list(_parts(hint))
-        if Sources in parts:
-            return {
-                table: self._made(STEPS["read"], source).named(table)
-                for table, source in node.mapping(name).items()
-            }
-        if PLACE in parts:
-            return self.place(node)
-        if Transforms in parts:
-            return {table: self._chain(steps) for table, steps in node.mapping(name).items()}
-        if hint is object:
-            if isinstance(node.value, list):
-                return [self.inputs.value_of(item) for item in node.value]
-            return self.inputs.value_of(node)
-        if isinstance(node.value, dict) and Any in parts and name in _JSON_OPTIONS:
-            return self._json(node)
-        if isinstance(node.value, list):
-            return [self._value(name, item, hint) for item in node.value]
-        if isinstance(node.value, dict) and hint == Formula:
-            if list(node.value) != ["call"]:
-                raise node.error('a column is SQL, or {call: "module:function"}')
-            return called(node.value["call"], self.folder)
-        if isinstance(node.value, dict):
-            hint = Formula if Formula in parts else hint
-            return {key: self._value(name, item, hint) for key, item in node.value.items()}
-        return self.inputs.expanded(node, is_sql=SQL in parts)
+    def _made(
+        self, signature: Signature, node: Node, given: Any, around: AnyStep | None = None
+    ) -> AnyStep:
+        nodes = _options(signature, node)
+        values, unknown = {}, None
+        for name, value in nodes.items():
+            try:
+                with value.blamed(but=NotYetKnownError):
+                    values[name] = self._value(signature, name, value, given)
+            except NotYetKnownError as error:
+                if self._whole:
+                    raise value.error(str(error)) from None
+                unknown = f"{value.place}: {signature.code} is checked in part, since {error}"
+        if unknown:
+            self.unchecked.append(unknown)
+            return around or _stand_in(signature, values, nodes)
+        with node.blamed():
+            return signature.maker(around, **values) if around else signature.step(values)
 
-    def _json(self, node: Node) -> Any:
-        if isinstance(node.value, dict):
-            return {key: self._json(item) for key, item in node.value.items()}
-        if isinstance(node.value, list):
-            return [self._json(item) for item in node.value]
-        return None if node.value == "null" and not node.quoted else self.inputs.value_of(node)
+    def _value(self, signature: Signature, name: str, node: Node, given: Any) -> Any:
+        option = signature.options.get(name) or signature.others
+        assert option
+        hint = option.annotation
+        if hint is Any and signature.makes is None:
+            hint = object if option.default in (None, option.empty) else type(option.default)
+        if option.kind is not Parameter.VAR_POSITIONAL:
+            return self.values.of(name, node, hint, given)
+        values = [self.values.of(name, item, hint, given) for item in node.items()]
+        # Names may be written with commas between them. A rule may hold commas.
+        is_names = hint is str and isinstance(node.value, str)
+        return as_declared(name, values[0], tuple[str, ...]) if is_names else values
 
 
-def _parts(hint: Any) -> Iterator[Any]:
-    yield hint
-    for argument in get_args(hint):
-        yield from _parts(argument)
+def _names(signature: Signature, entries: Mapping[str, Node]) -> list[str]:
+    """What `--set` can call a step: its name, or else its code and the function that it calls."""
+    if "name" in entries:
+        return [entries["name"].text("name")]
+    node = entries[signature.code]
+    call = node.value.get("call") if isinstance(node.value, dict) else node
+    calls = signature.first and signature.first.name in ("call", "function")
+    function = call.value if call and calls and isinstance(call.value, str) else ""
+    own = function.rpartition(":")[2].rpartition(".")[2]
+    return list(dict.fromkeys(filter(None, [signature.code, own])))
+
+
+def _named(signature: Signature, node: Node) -> Node:
+    """A bare value is the first option."""
+    if signature.first is None:
+        if not isinstance(node.value, dict):
+            raise node.error(f"{signature.code} has no options")
+        return node
+    if signature.is_one_mapping:
+        node.mapping(f"the value of {signature.code}")
+        return Node({signature.first.name: node}, node.place)
+    # Where the first option is a step, a mapping that names no option is that step.
+    is_step = holds(signature.first.annotation, Step)
+    if (
+        is_step
+        and isinstance(node.value, dict)
+        and not node.value.keys() & signature.options.keys()
+    ):
+        return Node({signature.first.name: node}, node.place)
+    return node.with_first(signature.first.name)
+
+
+def _options(signature: Signature, node: Node) -> dict[str, Node]:
+    nodes = _named(signature, node).mapping(signature.code)
+    for name, value in nodes.items():
+        if signature.others is None and name not in signature.options:
+            unknown = UnknownNameError("option", name, signature.options, signature.code)
+            raise value.error(str(unknown))
+    for name in (name for name in signature.required if name not in nodes):
+        has = f", and has {listed(nodes)}" if nodes else ""
+        raise node.error(f"{signature.code} needs the option {name!r}{has}")
+    return nodes
+
+
+def _misplaced(codes: list[str], signature: Signature) -> UsageError:
+    if codes[1] not in signature.options and closest(codes[1], SETTINGS):
+        return UnknownNameError("setting", codes[1], SETTINGS)
+    return UsageError(f"an entry is one step, with its options inside it; this has {listed(codes)}")
+
+
+def _stand_in(
+    signature: Signature, values: Mapping[str, Any], nodes: Mapping[str, Node]
+) -> AnyStep:
+    """In place of a step that cannot be made yet."""
+    missing = [name for name in nodes if name not in values]
+    first = signature.first and signature.first.name
+    # A place that has a table is a database, and so its other options can be checked.
+    if missing == [first] and signature.code in ("read", "write") and {"table", "query"} & {*nodes}:
+        with nodes[missing[0]].blamed():
+            return signature.step({**values, missing[0]: "postgresql://"})
+    step: AnyStep = Step()
+    step.name = signature.code
+    step.takes, step.gives = get_args(signature.makes) or (Any, Any)
+    return step

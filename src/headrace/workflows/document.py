@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-
-import yaml
+from typing import TYPE_CHECKING, Any
 
 from headrace.flow.errors import UsageError, explain
+from headrace.flow.names import UnknownNameError
+
+if TYPE_CHECKING:
+    import yaml
 
 LARGEST_FILE = 1 << 20
 MOST_VALUES = 100_000
+_FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True)
+_FLAGS |= dict.fromkeys(["false", "no", "off", "0"], False)
 
 
 class WorkflowError(UsageError):
@@ -25,12 +30,23 @@ class Node:
     value: str | list[Node] | dict[str, Node]
     place: str
     quoted: bool = False
+    is_callers: bool = False
+    """Given with a run, and so never expanded."""
+
+    @staticmethod
+    def of(value: Any, place: str) -> Node:
+        """A Python value, as if it had been written in YAML."""
+        if isinstance(value, dict):
+            return Node({name: Node.of(one, place) for name, one in value.items()}, place)
+        if isinstance(value, list | tuple):
+            return Node([Node.of(one, place) for one in value], place)
+        return Node(str(value), place, quoted=isinstance(value, str))
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def blamed(self, but: type[Exception] = WorkflowError) -> Iterator[None]:
         try:
             yield
-        except WorkflowError:
+        except (WorkflowError, but):
             raise
         except UsageError as error:
             raise self.error(str(error)) from None
@@ -48,19 +64,52 @@ class Node:
             raise self.error(f"{what} must be a mapping of names to values")
         return self.value
 
+    def flag(self, what: str) -> bool:
+        if self.text(what).lower() not in _FLAGS:
+            raise self.error(f"{what} must be true or false")
+        return flag_of(self.text(what))
 
-def read_document(path: Path) -> Node:
+    def items(self) -> list[Node]:
+        """One value stands for a list of it."""
+        return self.value if isinstance(self.value, list) else [self]
+
+    def with_first(self, name: str) -> Node:
+        """A bare value stands for a mapping of it under this name."""
+        return self if isinstance(self.value, dict) else Node({name: self}, self.place)
+
+    def settings(self, what: str, known: Collection[str], kind: str = "setting") -> dict[str, Node]:
+        for name, node in self.mapping(what).items():
+            if name not in known:
+                within = "" if kind == "key" else what
+                raise node.error(str(UnknownNameError(kind, name, known, within)))
+        return self.mapping(what)
+
+
+def flag_of(text: str) -> bool:
+    if text.lower() not in _FLAGS:
+        raise ValueError(text)
+    return _FLAGS[text.lower()]
+
+
+def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise WorkflowError(f"{path} is over {LARGEST_FILE >> 20} MB. Is it a workflow file?")
-        root = yaml.compose(path.read_text("utf-8-sig"), yaml.BaseLoader)
-        if root is None:
-            raise WorkflowError(f"{path} is empty")
-        return _converted(root, root, path, count())
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise WorkflowError(explain(error)) from None
     except UnicodeDecodeError:
         raise WorkflowError(f"{path} is not UTF-8. Save it as that") from None
+
+
+def parsed(text: str, path: Path) -> Node:
+    import yaml
+
+    try:
+        root = yaml.compose(text, yaml.BaseLoader)
+        if root is None:
+            raise WorkflowError(f"{path} is empty")
+        return _converted(root, root, path, count())
     except RecursionError:
         raise WorkflowError(f"{path} is nested too deeply") from None
     except yaml.MarkedYAMLError as error:
@@ -76,11 +125,12 @@ def _converted(node: yaml.Node, start: yaml.Node, path: Path, counter: Iterator[
     place = f"{path}:{start.start_mark.line + 1}"
     if next(counter) > MOST_VALUES:  # aliases can multiply a small file
         raise WorkflowError(f"{path} holds over {MOST_VALUES:,} values")
-    if isinstance(node, yaml.ScalarNode):
-        if not node.value and not node.style:
+    if isinstance(node.value, str):
+        style = getattr(node, "style", None)
+        if not node.value and not style:
             raise WorkflowError(f"{place}: this entry has no value")
-        return Node(node.value, place, bool(node.style))
-    if isinstance(node, yaml.SequenceNode):
+        return Node(node.value, place, bool(style))
+    if getattr(node, "id", "") == "sequence":
         return Node([_converted(item, item, path, counter) for item in node.value], place)
     entries: dict[str, Node] = {}
     for key, value in node.value:

@@ -1,4 +1,4 @@
-"""A workflow's inputs, and `${input.name}` and `${env.NAME}` in its text."""
+"""A workflow's inputs, and `${input.name}`, `${connection.name}` and `${env.NAME}` in its text."""
 
 from __future__ import annotations
 
@@ -11,15 +11,14 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
-from headrace.connectors.options import as_declared
 from headrace.flow.errors import UsageError
 from headrace.flow.names import UnknownNameError, require
 from headrace.flow.secrets import passwords_in, without_password
-from headrace.workflows.document import Node
+from headrace.workflows.document import Node, flag_of
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
+INPUT_SETTINGS = ["default", "type", "required", "help"]
 _NUMBER = r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?"
-_SETTINGS = ["default", "type", "required", "help"]
 
 
 def _number(text: str) -> int | Decimal:
@@ -29,14 +28,19 @@ def _number(text: str) -> int | Decimal:
     return int(text) if re.fullmatch(r"[+-]?\d+", text) else number
 
 
-_TYPES: dict[str, Callable[[str], Any]] = {
+TYPES: dict[str, Callable[[str], Any]] = {
     "text": str,
+    "secret": str,
     "integer": int,
     "number": _number,
-    "boolean": lambda text: as_declared("", text, bool),
+    "boolean": flag_of,
     "date": date.fromisoformat,
     "timestamp": datetime.fromisoformat,
 }
+
+
+class NotYetKnownError(UsageError):
+    """A value that only a run has. A check goes on without it."""
 
 
 def evident_type(node: Node) -> str:
@@ -49,9 +53,45 @@ def evident_type(node: Node) -> str:
 
 def typed(name: str, text: str, type: str) -> Any:
     try:
-        return _TYPES[type](text)
+        return TYPES[type](text)
     except (ValueError, ArithmeticError):
         raise UsageError(f"{name} is of type {type}, and {text!r} is not") from None
+
+
+def as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+@dataclass(frozen=True)
+class Input:
+    """One that a workflow declares."""
+
+    node: Node
+    type: str
+    default: Node | None
+    help: str = ""
+
+    @staticmethod
+    def of(node: Node) -> Input:
+        given = node.with_first("default").settings("an input", INPUT_SETTINGS)
+        default, type, required, help = map(given.get, INPUT_SETTINGS)
+        if required and required.flag("required") != (default is None):
+            raise node.error("an input is required exactly when it has no default")
+        with node.blamed():
+            evident = evident_type(default) if default else "text"
+            name = require(type.text("type"), TYPES, "type") if type else evident
+        return Input(node, name, default, help.text("help") if help else "")
+
+
+def check_given(declared: Mapping[str, Input], given: Mapping[str, str], *, whole: bool) -> None:
+    """With `whole`, none that is required may be missing."""
+    for name, text in given.items():
+        if name not in declared:
+            raise UnknownNameError("input", name, declared, "this workflow")
+        typed(f"input {name!r}", text, declared[name].type)
+    for name, one in declared.items():
+        if whole and name not in given and one.default is None:
+            raise one.node.error(f"input {name!r} has no default. Give it: --input {name}=…")
 
 
 @dataclass
@@ -61,22 +101,33 @@ class Inputs:
     values: dict[str, Any] = field(default_factory=dict)
     given: set[str] = field(default_factory=set)
     """The names of those that the caller gave."""
+    unknown: dict[str, str] = field(default_factory=dict)
+    """Those that a check does without, each with the reason."""
+    connections: Mapping[str, Node] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
 
-    def settle(self, declared: Mapping[str, Node], given: Mapping[str, str]) -> None:
-        for name in given:
-            if name not in declared:
-                raise UnknownNameError("input", name, declared, "this workflow")
-            self.secrets |= passwords_in(given[name])
+    def settle(self, declared: Mapping[str, Input], given: Mapping[str, str], whole: bool) -> None:
+        for text in given.values():
+            self.secrets |= passwords_in(text)
+        check_given(declared, given, whole=whole)
         self.given = set(given)
-        for name, node in declared.items():
-            with node.blamed():
-                default, type = _declaration(node)
-                if name not in given and default is None:
-                    raise UsageError(f"input {name!r} has no default. Give it: --input {name}=…")
-            # What a caller gives is never expanded.
-            text = given[name] if default is None or name in given else self.expanded(default)
-            self.values[name] = typed(f"input {name!r}", text, type)
+        for name, one in declared.items():
+            try:
+                # What a caller gives is never expanded.
+                text = given[name] if name in given else self._default(name, one)
+            except NotYetKnownError as error:
+                if whole:
+                    raise one.node.error(str(error)) from None
+                self.unknown[name] = str(error)
+                continue
+            if one.type == "secret":
+                self.secrets.setdefault(text, "***")
+            with one.node.blamed():
+                self.values[name] = typed(f"input {name!r}", text, one.type)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.values, *self.unknown]
 
     def expanded(self, node: Node, *, is_sql: bool = False, is_place: bool = False) -> str:
         def replaced(found: re.Match[str]) -> str:
@@ -85,20 +136,19 @@ class Inputs:
                 return found[0][1:]
             if kind == "env":
                 return self._from_environment(name, found[0])
-            if kind != "input":
-                raise UsageError(f"{found[0]} is neither ${{input.NAME}} nor ${{env.NAME}}")
+            if kind not in ("input", "connection"):
+                raise UsageError(f"{found[0]} is none of ${{input…}}, ${{connection…}}, ${{env…}}")
             if is_sql:
                 raise UsageError(f"{found[0]} would be pasted into SQL. Write ${name} to bind it")
-            value = self.values[require(name, self.values, "input", "this workflow")]
-            return str(value).lower() if isinstance(value, bool) else str(value)
+            return as_text(self._input(name)) if kind == "input" else self._connection(name)
 
-        with node.blamed():
-            text, done, at = node.text("this option"), "", 0
-            for found in _REFERENCE.finditer(text):
+        text, done, at = node.text("this option"), "", 0
+        with node.blamed(but=NotYetKnownError):
+            for found in () if node.is_callers else _REFERENCE.finditer(text):
                 done, at, value = done + text[at : found.start()], found.end(), replaced(found)
                 is_given = is_place and found[0].startswith("${input.")
                 done += _encoded(value, done) if is_given else value
-            return done + text[at:]
+        return done + text[at:]
 
     def value_of(self, node: Node) -> Any:
         """A value that no option declares a type for."""
@@ -108,15 +158,32 @@ class Inputs:
         return typed("the value", self.expanded(node), evident_type(node))
 
     def starts_with_given(self, node: Node) -> bool:
-        return self._leading_input(node) in self.given
+        return node.is_callers or self._leading_input(node) in self.given
+
+    def _default(self, name: str, declared: Input) -> str:
+        if declared.default is None:
+            raise NotYetKnownError(f"the input {name!r} is not given")
+        return self.expanded(declared.default)
+
+    def _input(self, name: str) -> Any:
+        name = require(name, self.names, "input", "this workflow")
+        if name in self.unknown:
+            raise NotYetKnownError(self.unknown[name])
+        return self.values[name]
+
+    def _connection(self, name: str) -> str:
+        node = self.connections[require(name, self.connections, "connection", "this workflow")]
+        if "${connection." in node.text("a connection"):
+            raise node.error("a connection cannot be made of another")
+        return self.expanded(node, is_place=True)
 
     def _leading_input(self, node: Node) -> str:
         found = re.match(r"\$\{input\.([^}]*)\}", node.text("this option"))
-        return found[1] if found else ""
+        return found[1] if found and not node.is_callers else ""
 
     def _from_environment(self, name: str, reference: str) -> str:
         if name not in os.environ:
-            raise UsageError(f"the environment variable {name} is not set")
+            raise NotYetKnownError(f"the environment variable {name} is not set")
         value = os.environ[name]
         self.secrets |= passwords_in(value) | {value: reference, without_password(value): reference}
         return value
@@ -133,17 +200,3 @@ def _encoded(text: str, before: str) -> str:
     if not re.fullmatch(r"[\w.:-]+" if before.endswith("://") else r"[\w-]+", text):
         raise UsageError(f"{text!r} cannot be a part of a URL's host")
     return text
-
-
-def _declaration(node: Node) -> tuple[Node | None, str]:
-    if not isinstance(node.value, dict):
-        return node, evident_type(node)
-    for setting in node.value:
-        if setting not in _SETTINGS:
-            raise UnknownNameError("setting", setting, _SETTINGS, "an input")
-    default, type, required = (node.value.get(name) for name in _SETTINGS[:3])
-    if required and as_declared("required", required.value, bool) != (default is None):
-        raise UsageError("an input is required exactly when it has no default")
-    if type:
-        return default, require(type.text("type"), _TYPES, "type")
-    return default, evident_type(default) if default else "text"

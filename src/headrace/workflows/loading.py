@@ -1,56 +1,113 @@
-"""Checks a workflow file and builds it into ordinary steps."""
+"""Checks what a run is asked to do, and builds it into ordinary steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import NamedTuple
 
 from headrace.flow.errors import UsageError
-from headrace.flow.names import UnknownNameError
 from headrace.flow.secrets import masked
-from headrace.flow.step import Chain, Step
-from headrace.table.plan import Table
-from headrace.workflows.binding import Binder
-from headrace.workflows.document import WorkflowError, read_document
-from headrace.workflows.inputs import Inputs
+from headrace.workflows.document import Node, WorkflowError, parsed
+from headrace.workflows.header import Header
+from headrace.workflows.inputs import Inputs, NotYetKnownError
+from headrace.workflows.request import FILE, Request
 from headrace.workflows.workflow import Workflow
 
-_KEYS = ["name", "description", "inputs", "rejects", "max_rejects", "steps"]
+
+class Loading(NamedTuple):
+    path: Path
+    whole: bool
+
+
+being_loaded: ContextVar[tuple[Loading, ...]] = ContextVar("headrace_loading", default=())
+"""The files that lead to the one at hand, and that one."""
 
 
 def load_workflow(path: Path, given: Mapping[str, str] | None = None) -> Workflow:
-    """Check a workflow file and build it, with the inputs that its caller gives."""
-    root = read_document(path)
-    entries = root.mapping("a workflow")
-    for key in (key for key in entries if key not in _KEYS):
-        raise entries[key].error(str(UnknownNameError("key", key, _KEYS)))
+    return load(Request.of_file(path, given or {}))
+
+
+def header_of(request: Request) -> Header:
+    """A Python file is imported for this."""
+    if request.is_python:
+        from headrace.workflows.python_files import declared_in
+
+        return declared_in(request).header
+    return Header.of(parsed(request.text, Path(request.file)), Path(request.file).stem)
+
+
+def load(request: Request, *, whole: bool = True) -> Workflow:
+    """Unless `whole` is set, it does without inputs and variables that are missing, as a check."""
+    if request.kind != FILE:
+        from headrace.workflows.direct import command_workflow
+
+        return _with_rejects(command_workflow(request), request)
+    inputs = Inputs()
+    token = being_loaded.set((*being_loaded.get(), Loading(request.path, whole)))
+    try:
+        if request.is_python:
+            from headrace.workflows.python_files import python_workflow
+
+            workflow = python_workflow(request, inputs, whole)
+        else:
+            workflow = _from_yaml(request, inputs, whole)
+    except UsageError as error:
+        raise WorkflowError(masked(str(error), inputs.secrets)) from None
+    finally:
+        being_loaded.reset(token)
+    return _with_rejects(replace(workflow, folder=request.path.parent), request)
+
+
+def _with_rejects(workflow: Workflow, request: Request) -> Workflow:
+    from headrace.connectors.location import Location
+
+    if request.rejects is not None:
+        workflow = replace(
+            workflow, rejects=Location.of(request.rejects).within(Path(request.folder))
+        )
+    if request.max_rejects is not None:
+        workflow = replace(workflow, max_rejects=request.max_rejects)
+    return workflow
+
+
+def _from_yaml(request: Request, inputs: Inputs, whole: bool) -> Workflow:
+    from headrace.flow.rejects import rejects_for
+    from headrace.workflows.binding import Binder
+    from headrace.workflows.calls import imported, look_in
+    from headrace.workflows.overrides import Overrides
+
+    root, folder = parsed(request.text, Path(request.file)), request.path.parent
+    header, entries = Header.of(root, Path(request.file).stem), root.mapping("a workflow")
     steps = entries.get("steps", root)
     if not isinstance(steps.value, list) or not steps.value:
         raise steps.error("a workflow needs `steps`, as a list")
-    inputs, built = Inputs(), []
+    look_in(folder)
+    for module in entries.get("modules", Node([], root.place)).items():
+        imported(module, module.text("a module"), folder)
+    inputs.connections = entries.get("connections", Node({}, root.place)).mapping("connections")
+    inputs.settle(header.inputs, request.inputs, whole)
+    overrides = Overrides(request.overrides)
+    binder = Binder(inputs, folder, Path(request.folder), overrides, whole)
+    step = binder.chain(steps, NoneType)
+    overrides.refuse_unused()
+    rejects = limit = None
     try:
-        declared = entries["inputs"].mapping("inputs") if "inputs" in entries else {}
-        inputs.settle(declared, given or {})
-        binder = Binder(inputs, path.absolute().parent)
-        rejects = binder.place(entries["rejects"]) if "rejects" in entries else None
+        rejects = binder.values.place(entries["rejects"]) if "rejects" in entries else None
         limit = inputs.expanded(entries["max_rejects"]) if "max_rejects" in entries else None
-        for entry in steps.value:
-            built.append(binder.step(entry))
-            with entry.blamed():
-                built[-1].check_inputs(inputs.values)
-                _check_order(built)
-    except UsageError as error:
-        raise WorkflowError(masked(str(error), inputs.secrets)) from None
-    name = entries["name"].text("name") if "name" in entries else path.stem
-    return Workflow(name, Chain(*built), inputs.values, inputs.secrets, rejects, limit)
-
-
-def _check_order(steps: Sequence[Step[Any, Any]]) -> None:
-    """Refuse a last step that cannot take what the one before it gives."""
-    # A step on each row gives a table if it gets one.
-    before = [step for step in steps[:-1] if not step.repeats]
-    gives_table = bool(before) and before[-1].gives is Table
-    if (steps[-1].takes is Table or steps[-1].repeats) and not gives_table:
-        raise UsageError(f"{steps[-1].name} needs a table. Put read before it")
-    if steps[-1].takes is NoneType and gives_table:
-        raise UsageError(f"{steps[-1].name} would drop the table before it. Put write between them")
+        with entries.get("max_rejects", entries.get("rejects", root)).blamed():
+            rejects_for(rejects or request.rejects, limit)
+    except NotYetKnownError as error:
+        if whole:
+            raise entries.get("rejects", root).error(str(error)) from None
+    return Workflow(
+        header,
+        step,
+        inputs.values,
+        inputs.secrets,
+        rejects,
+        limit,
+        unknown=list(inputs.unknown),
+        unchecked=binder.unchecked,
+    )

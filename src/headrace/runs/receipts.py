@@ -1,0 +1,78 @@
+"""A recorded run's receipts, which its later attempts find in the run store."""
+
+import json
+import logging
+from hashlib import sha256
+
+from headrace.flow.errors import Cancelled, HeadraceError
+from headrace.flow.receipts import Facts, Receipts
+from headrace.flow.state import RunState
+from headrace.runs.database import StoreError
+from headrace.runs.store import NOW, Store, this_attempt
+
+_log = logging.getLogger("headrace")
+_PUT = """INSERT INTO receipts
+    (run_id, occasion, facts, committed, target, old_version, new_version)
+    VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_id, occasion) DO UPDATE SET
+    facts = excluded.facts, committed = excluded.committed, target = excluded.target,
+    old_version = excluded.old_version, new_version = excluded.new_version"""
+
+
+class StoredReceipts(Receipts):
+    """Occasions and targets are stored as hashes, since they may hold a secret."""
+
+    outlive_the_process = True
+
+    def __init__(self, store: Store, run: RunState) -> None:
+        super().__init__()
+        self._store, self._database, self._run = store, store.database, run
+
+    def find(self, occasion: str) -> Facts | None:
+        if (facts := super().find(occasion)) is not None or self._run.attempt == 1:
+            return facts
+        own = "SELECT facts, committed FROM receipts WHERE run_id = ? AND occasion = ?"
+        for row in self._database.rows(own, self._run.id, _hashed(occasion)):
+            if row["committed"] is None:
+                raise HeadraceError(
+                    "an earlier attempt died as it committed, and another program has changed the "
+                    "target since. Look whether the rows are there. If not, start a new run"
+                )
+            return json.loads(row["facts"]) if row["committed"] else None
+        return None
+
+    def keep(self, occasion: str, facts: Facts) -> None:
+        if super().find(occasion) == facts:
+            return
+        super().keep(occasion, dict(facts))
+        # The work is done, and trouble with the store must not make it look failed.
+        try:
+            with self._database.transaction(durable=False):
+                self._put(occasion, facts, True, None, None, None)
+        except StoreError as error:
+            _log.warning("a receipt of run %s is missing: %s", self._run.id, error)
+
+    def confirm(self) -> None:
+        with self._database.transaction(durable=False):
+            if not self._store.update(this_attempt(self._run), beat=NOW):
+                raise Cancelled
+
+    def announce(self, occasion: str, facts: Facts, target: str, before: str, after: str) -> None:
+        with self._database.transaction():
+            self.confirm()
+            self._put(occasion, facts, None, _hashed(target), before, after)
+
+    def settle(self, target: str, version: str) -> None:
+        with self._database.transaction(durable=False):
+            self._database.rows(
+                "UPDATE receipts SET committed = CASE ? WHEN new_version THEN 1 "
+                "WHEN old_version THEN 0 END WHERE target = ? AND committed IS NULL",
+                version,
+                _hashed(target),
+            )
+
+    def _put(self, occasion: str, facts: Facts, *rest: object) -> None:
+        self._database.rows(_PUT, self._run.id, _hashed(occasion), json.dumps(facts), *rest)
+
+
+def _hashed(text: str) -> str:
+    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:32]
