@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 
 from headrace.connectors.databases.dialect import Column, Constraint, RefusedError, name_list
 from headrace.connectors.databases.fitting import ROW_NUMBER
@@ -10,6 +11,7 @@ from headrace.flow.context import Context
 from headrace.flow.names import quoted
 
 _GROUP_ROWS = 8_192
+_MOST_ROUNDS = 8
 
 
 class Foresight:
@@ -43,7 +45,8 @@ class Foresight:
         points_to_itself = any(one.parent == self._merge.table for one in self._constraints)
         # Only then can the loss of one row decide about another.
         interlocks = points_to_itself or len(self._unique) + bool(self._key) > 1
-        while True:
+        # A chain of rows that depend on each other takes a round for each, and a trial is faster.
+        for _ in range(_MOST_ROUNDS) if self._database.has_savepoints else count():
             groups = 0
             for constraint, query in self._queries():
                 context.checkpoint()
