@@ -108,6 +108,17 @@ def test_an_entry_point_works_in_copy_yaml_and_sync(cli, monkeypatch):
     assert copied.stdout == "id,price\n2,2.25\n"
 
 
+def test_a_decorated_class_works_once_its_module_is_named(cli):
+    Path("shelving.py").write_text(EXAMPLE)
+    Path("people.csv").write_text("id\n1\n")
+    Path("flow.yaml").write_text(
+        "modules: [shelving]\nsteps:\n- read: people.csv\n- write: {to: 'shelf://shop', table: t}"
+    )
+    cli("run", "flow.yaml")
+    cli("sync", "shelf://shop", "lake", "--module", "shelving")
+    assert hr.read("lake/t.parquet").run().to_pylist() == [{"id": 1}]
+
+
 def test_entry_points_are_not_looked_at_for_our_own_schemes(monkeypatch):
     monkeypatch.setattr(registering, "entry_points", lambda **_: pytest.fail("it looked"))
     for place in ("a.csv", "postgresql://127.0.0.1/shop", "sqlite:///a", "duckdb:///a"):

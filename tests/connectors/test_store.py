@@ -495,3 +495,20 @@ def test_redis_has_a_key_for_each_document_and_keeps_its_password_secret(redis_u
             error = str(hr.store(url).attempt(TWO).error)
             assert reason in error
             assert PASSWORD not in error
+
+
+def test_a_workflow_file_stores_beside_itself(cli):
+    Path("flows").mkdir()
+    Path("flows/people.csv").write_text("email,n\nAnn@x.org,1.50\nbob@x.org,2\nann@x.org,3\n")
+    Path("flows/naming.py").write_text("def lower(row): return row['email'].lower()")
+    Path("flows/flow.yaml").write_text(
+        """steps:
+  - read: people.csv
+  - store: {to: docs, id: {call: "naming:lower"}, on_repeat: skip, returns: keys, batch_size: 2}
+  - write: keys.csv
+"""
+    )
+    run = json.loads(cli("run", "flows/flow.yaml", "--json").stdout)
+    assert [(step["rows_in"], step["rows_out"]) for step in run["steps"]] == [(3, 3)] * 3
+    assert Path("flows/docs/ann@x.org.json").read_text() == '{"email":"Ann@x.org","n":1.50}'
+    assert Path("flows/keys.csv").read_text() == "key\nann@x.org\nbob@x.org\nann@x.org\n"
