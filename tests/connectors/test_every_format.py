@@ -158,7 +158,9 @@ def test_a_row_among_small_files_knows_its_own_place(format, place):
     with pytest.raises(hr.StepError, match=f"c.{format}, {place}"):
         numbers.run()
     assert len(numbers.run(rejects="bad.jsonl").to_pylist()) == 3
-    assert read("bad.jsonl").column() == ["y"]
+    [bad] = read("bad.jsonl").rows
+    assert (bad["v"], bad["w"], bad["file"]) == ("y", "y", f"c.{format}")
+    assert f'"_reject_line":{place[-1]},' in Path("bad.jsonl").read_text().replace(" ", "")
 
 
 def test_each_small_file_is_understood_by_itself():

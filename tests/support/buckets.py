@@ -1,4 +1,7 @@
-"""A throwaway S3 server on loopback (SeaweedFS), and a prefix of its own for each test."""
+"""A throwaway S3 server on loopback (SeaweedFS), and a prefix of its own for each test.
+
+PYTEST_DONT_REWRITE, since a test module may import it before it names it as a plugin.
+"""
 
 import json
 import os
@@ -110,7 +113,12 @@ def s3():
         with running(command, folder, lambda: listens(ports["s3.port"])):
             server = S3Server(ports["s3.port"])
             server.fs.call_s3("create_bucket", Bucket=BUCKET)
-            yield server
+            try:
+                yield server
+            finally:
+                for service in services:  # it puts these where it likes
+                    name = f"seaweedfs-{service}-grpc-{ports[f'{service}.port.grpc']}.sock"
+                    Path("/tmp", name).unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="session")

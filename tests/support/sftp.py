@@ -24,8 +24,8 @@ class SftpServer(NamedTuple):
         return f"sftp://{self.user.pw_name}@127.0.0.1:{self.port}{path}"
 
     @property
-    def environment(self):
-        return {"HOME": str(self.folder / "home"), "SSH_AUTH_SOCK": ""}
+    def home(self):
+        return str(self.folder / "home")
 
     def new_folder(self):
         folder = tempfile.mkdtemp(dir=self.folder)
@@ -37,7 +37,7 @@ class SftpServer(NamedTuple):
 def sftp():
     sshd, keygen = (conda_program("openssh", name) for name in ("sshd", "ssh-keygen"))
     is_root = os.geteuid() == 0  # root's own server would need an account set up for it
-    user, port = pwd.getpwnam("nobody") if is_root else pwd.getpwuid(os.geteuid()), free_port()
+    user, port = pwd.getpwnam("daemon") if is_root else pwd.getpwuid(os.geteuid()), free_port()
     with tempfile.TemporaryDirectory(prefix="headrace-sftp-") as name:
         folder = Path(name)
         (client := folder / "home" / ".ssh").mkdir(parents=True)
@@ -72,6 +72,6 @@ def sftp_server():
 @pytest.fixture
 def sftp_folder(sftp_server, monkeypatch):
     """The URL of an empty folder. The home has a key for the server, and knows the server's."""
-    for name, value in sftp_server.environment.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HOME", sftp_server.home)
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     return sftp_server.url(sftp_server.new_folder())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
@@ -100,10 +101,7 @@ class Location:
         return self.is_folder or self.is_glob
 
     def files(self) -> list[Location]:
-        """Those of a glob, or in a folder and below it, in the order of their names.
-
-        In a folder, names that begin with . or _ are not data, and ~$ marks a lock of Excel's.
-        """
+        """Those of a glob, or in a folder and below it, in the order of their names."""
         import glob
 
         assert self.path is not None
@@ -114,12 +112,11 @@ class Location:
             root = Path(*self.path.parts[: len(self.path.parts) - len(given.parts)])
             pattern, shown = str(given), Path()
         found = set(map(Path, glob.iglob(pattern, root_dir=root, recursive=True)))  # noqa: PTH207
-        if self.is_folder:
-            found = {path for path in found if not any(p.startswith("_") for p in path.parts)}
+        in_folder = self.is_folder
         return [
             Location(str(shown / path), path=root / path)
-            for path in sorted(found, key=_naturally)
-            if (root / path).is_file() and not path.name.startswith("~$")
+            for path in sorted(found, key=naturally)
+            if is_data(path.parts, in_folder) and (root / path).is_file()
         ]
 
     def within(self, folder: Path) -> Location:
@@ -135,7 +132,13 @@ def is_file_object(given: object) -> bool:
     return not is_table and (hasattr(given, "read") or hasattr(given, "write"))
 
 
-def _naturally(path: Path) -> tuple[list[Any], str]:
+def is_data(names: Sequence[str], in_folder: bool) -> bool:
+    """In a folder, names that begin with . or _ are not, and ~$ marks a lock of Excel's."""
+    is_hidden = in_folder and any(name.startswith((".", "_")) for name in names)
+    return not is_hidden and not names[-1].startswith("~$")
+
+
+def naturally(path: Path | str) -> tuple[list[Any], str]:
     """part-2 comes before part-10, since the last row of a key is the one that counts."""
     parts = re.split(r"([0-9]+)", str(path))
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)

@@ -46,7 +46,7 @@ def preview_of(source: str, rows: int, **options: Any) -> Preview:
         def attempt(final: bool) -> Preview:
             with table.open(context, final=final) as scan, closing(scan.batches()) as batches:
                 types, details = types_of(scan.schema), context.run.steps[0].details
-                name = connector_for(location, format).name
+                name = details.pop("format", None) or connector_for(location, format).name
                 found = Preview(
                     name, details, context.run.notices, types, {n: [] for n in types}, []
                 )

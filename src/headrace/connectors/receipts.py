@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from headrace.connectors.contract import Loaded
 from headrace.flow.context import Context
@@ -17,11 +16,6 @@ def keep_in_run(loaded: Loaded, context: Context) -> None:
     context.receipts.keep(_occasion(loaded.target, context), _counts(loaded))
 
 
-def settle_file(path: Path, context: Context) -> None:
-    """For whoever has just locked a file: a killed run may not know whether it replaced it."""
-    context.receipts.settle(str(path), _version(path))
-
-
 @contextmanager
 def replacing(
     file: str, before: str, after: str, loaded: Loaded, context: Context
@@ -33,26 +27,9 @@ def replacing(
     keep_in_run(loaded, context)
 
 
-@contextmanager
-def renaming(draft: Path, path: Path, loaded: Loaded, context: Context) -> Iterator[None]:
-    """Around the rename. A kill on either side of it leaves enough to tell which it was."""
-    occasion, versions = _occasion(loaded.target, context), (_version(path), _version(draft))
-    context.receipts.announce(occasion, _counts(loaded), str(path), *versions)
-    yield
-    keep_in_run(loaded, context)
-
-
 def _occasion(target: str, context: Context) -> str:
     return f"{context.occasion} into {target}"
 
 
 def _counts(loaded: Loaded) -> dict[str, int]:
     return {name: count for name, count in vars(loaded).items() if name != "target"}
-
-
-def _version(path: Path) -> str:
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return "absent"
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"

@@ -110,15 +110,6 @@ def format_among(files: Iterable[Location], location: Location) -> str:
     raise UsageError(f"{location} holds {what}. Use a glob such as '*.csv', or set the format")
 
 
-def files_of(location: Location, connector: Connector) -> tuple[list[Location], list[Location]]:
-    """The files to read in a folder or of a glob, and those of a folder that are left out."""
-    files = location.files()
-    own = [file for file in files if is_file_of(file, connector)]
-    if location.is_folder and own:
-        return own, sorted(set(files) - set(own), key=str)
-    return files, []
-
-
 def _loaded(found: str, *arguments: object) -> Connector:
     module, _, name = found.partition(":")
     try:

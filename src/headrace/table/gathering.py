@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,19 +23,31 @@ class Gathered(Origin):
 
     parts: Sequence[Origin]
     bounds: Sequence[int]
-    """The position at which each part begins."""
+    """The position at which each part begins, and that after the last."""
     sources: Sequence[int]
     """The index of each part's source."""
 
     @staticmethod
     def of(parts: Sequence[Origin], rows: Sequence[int], sources: Sequence[int]) -> Gathered:
         label = f"the rows from {parts[0].label.rpartition(', ')[0]} on, row"
-        bounds = [*accumulate(rows[:-1], initial=1)]
+        bounds = [*accumulate(rows, initial=1)]
         return Gathered(label, 1, parts=parts, bounds=bounds, sources=sources)
 
     def place(self, index: int) -> str:
         part = int(self._parts_of(index))
         return self.parts[part].place(self.position(index) - self.bounds[part])
+
+    def indexes(self, places: Sequence[str | None], count: int) -> Any:
+        asked = defaultdict(list)
+        for at, place in enumerate(places):
+            asked[(place or "").rpartition(" ")[0]].append(at)
+        ours: list[str | None] = [None] * len(places)
+        for part, (first, end) in zip(self.parts, pairwise(self.bounds), strict=True):
+            if own := asked.get(part.label):
+                found = part.indexes([places[at] for at in own], end - first).tolist()
+                for at, index in zip(own, found, strict=True):
+                    ours[at] = ours[at] if index < 0 else f"{self.label} {first + index}"
+        return super().indexes(ours, count)
 
     def sources_of(self, rows: int) -> Any:
         return np.take(self.sources, self._parts_of(np.arange(rows)))

@@ -1,7 +1,8 @@
 """gzip and zstd, as streams."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
@@ -33,26 +34,27 @@ class Pipe(io.RawIOBase):
         return len(data)
 
 
-class Packer:
-    def __init__(self, output: Output, codec: str) -> None:
-        import gzip
+@contextmanager
+def packed(output: Output, codec: str | None) -> Iterator[Output]:
+    """The packed stream gets its ending only if the block ends well."""
+    if not codec:
+        yield output
+        return
+    import gzip
 
-        self._pipe = Pipe(output)
-        self._file: Any = (
-            gzip.GzipFile("", "wb", _GZIP_LEVEL, self._pipe, mtime=0)
-            if codec == "gzip"
-            else pa.CompressedOutputStream(pa.PythonFile(self._pipe, "w"), codec)
-        )
-
-    def write(self, data: Any) -> None:
-        self._file.write(memoryview(data))
-
-    def finish(self) -> None:
-        self._file.close()
-
-    def abandon(self) -> None:
-        self._pipe.output = None
-        self._file.close()
+    pipe = Pipe(output)
+    file: Any = (
+        gzip.GzipFile("", "wb", _GZIP_LEVEL, pipe, mtime=0)
+        if codec == "gzip"
+        else pa.CompressedOutputStream(pa.PythonFile(pipe, "w"), codec)
+    )
+    try:
+        yield lambda data: file.write(memoryview(data))
+    except BaseException:
+        pipe.output = None
+        raise
+    finally:
+        file.close()
 
 
 class Unpacked(io.RawIOBase):

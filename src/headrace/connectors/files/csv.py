@@ -1,9 +1,9 @@
 """CSV and TSV. An empty field is null, and `""` is empty text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +17,7 @@ from headrace.connectors.files.csv_layout import (
     one_character,
 )
 from headrace.connectors.files.csv_reader import CsvReader
-from headrace.connectors.files.format import FileOptions, Inferring, Output, Stored, Writer
+from headrace.connectors.files.format import Inferring, Output, PartitioningOptions, Stored, Writer
 from headrace.connectors.files.options import EVERY_COLUMN
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.matching import paired, report_drift
@@ -32,7 +32,7 @@ from headrace.table.types import Type
 
 
 @dataclass(frozen=True, kw_only=True)
-class CsvWriteOptions(FileOptions):
+class CsvWriteOptions(PartitioningOptions):
     delimiter: str | None = None
     header: bool = True
 
@@ -46,6 +46,8 @@ class Csv(Inferring):
     delimiter = ","
     read_options = CsvOptions
     write_options = CsvWriteOptions
+    suffix = ".csv"
+    verbatim: ClassVar[Mapping[str, Any]] = {"types": {EVERY_COLUMN: "text"}}
 
     def untyped(self, data: Bytes, options: CsvOptions, context: Context) -> Untyped[Any]:
         options = options_for(data, options)
@@ -84,6 +86,19 @@ class Csv(Inferring):
         )
         with self.scan(data, as_text, context, final=False) as scan:
             yield Stored(scan, replace(options, delimiter=delimiter))
+
+    def reading(self, options: CsvWriteOptions) -> dict[str, Any]:
+        if not options.header:
+            raise UsageError("the files of a partitioned folder need their header")
+        delimiter = one_character(options.delimiter) or self.delimiter
+        return {"delimiter": delimiter, "skip": 0, "keep_blank_rows": True}
+
+    def like(self, options: CsvWriteOptions, reading: Mapping[str, Any]) -> CsvWriteOptions:
+        if one_character(options.delimiter) not in (None, reading["delimiter"]):
+            raise UsageError(
+                f"the files that are there have the delimiter {reading['delimiter']!r}"
+            )
+        return replace(options, delimiter=reading["delimiter"])
 
     def common_type(self, old: Type | None, new: Type | None) -> Type:
         return types.TEXT
@@ -133,6 +148,7 @@ class Csv(Inferring):
 class Tsv(Csv):
     name = "TSV"
     delimiter = "\t"
+    suffix = ".tsv"
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -14,13 +14,13 @@ from headrace.connectors.contract import Connector, Load, Mode, ReadOptions, Wri
 from headrace.connectors.files.compression import Output as Output
 from headrace.connectors.files.options import FileReadOptions, InferringOptions
 from headrace.connectors.files.source import Bytes, Input
+from headrace.connectors.files.storage_options import StorageOptions
+from headrace.connectors.files.stores import refuse_storage_options
+from headrace.connectors.files.table import FileTable
 from headrace.connectors.location import Location
-from headrace.connectors.registry import files_of
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError, UsageError
-from headrace.flow.names import find, listed
-from headrace.flow.rejects import Ignored
-from headrace.table import arrays, types
+from headrace.flow.errors import UsageError
+from headrace.table import types
 from headrace.table.batch import Batch
 from headrace.table.inference import Untyped
 from headrace.table.plan import Scan, Table
@@ -28,10 +28,15 @@ from headrace.table.types import Type
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileOptions(WriteOptions):
+class FileOptions(StorageOptions, WriteOptions):
     def __post_init__(self) -> None:
         if self.mode is Mode.MERGE and not self.key:
             raise UsageError("merging into a file needs a key")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitioningOptions(FileOptions):
+    partition_by: tuple[str, ...] = ()
 
 
 class Writer(ABC):
@@ -63,12 +68,29 @@ class Stored:
 
 
 class Format(Connector):
-    guarantee = "A file is written beside its target and renamed. A stream is at least once."
+    guarantee = "A file or a partitioned folder changes in one step. A stream is at least once."
     read_options: ClassVar[type[ReadOptions]] = FileReadOptions
     write_options: ClassVar[type[WriteOptions]] = FileOptions
 
+    suffix: ClassVar[str]
+    """That of the files in a partitioned folder, for a format that can fill one."""
+    verbatim: ClassVar[Mapping[str, Any]] = {}
+    """The read options by which those files can be written again unchanged."""
+
     def __init__(self, codec: str | None = None) -> None:
         self.codec = codec
+
+    @property
+    def keeps_types(self) -> bool:
+        return self.common_type(None, types.INTEGER) == types.INTEGER
+
+    def reading(self, options: Any) -> dict[str, Any]:
+        """The options that read a file as these write it, with nothing left to be found out."""
+        return {}
+
+    def like(self, options: Any, reading: Mapping[str, Any]) -> Any:
+        """The options that write more files of that kind."""
+        return options
 
     @abstractmethod
     def scan(
@@ -99,20 +121,13 @@ class Format(Connector):
         return None
 
     def read(self, location: Location, options: Any, context: Context) -> Table:
-        if not location.is_many:
-            file = context.once("input", lambda: Input(location, self.codec))
-            return _FileTable(self, file.name, [file], options)
-        files, others = context.once("files", lambda: files_of(location, self))
-        if rejects := context.rejects:
-            files = [f for f in files if not (f.path and rejects.owns(f.path))] or files
-        if not files:
-            raise HeadraceError(f"there is no file {'in ' * location.is_folder}{location}")
-        if others:
-            names = listed([file.text for file in others])
-            context.notice(f"{location}: left out, as no {self.name} files: {names}")
-        context.state.details["files"] = len(files)
-        inputs = [Input(file, file.codec or self.codec) for file in files]
-        return _FileTable(self, str(location), inputs, options)
+        if location.is_many or location.is_remote:
+            from headrace.connectors.files.folder import FolderTable
+
+            return FolderTable(self, location, options)
+        refuse_storage_options(location, options.storage)
+        file = context.once("input", lambda: Input(location, self.codec))
+        return FileTable(self, file.name, [file], options)
 
     def before_replacing(self, data: Bytes, options: Any) -> None:
         """Refuse if the file holds more than the user can have meant to replace."""
@@ -142,7 +157,7 @@ class Inferring(Format):
         from headrace.connectors.files.many import United
 
         united = United(files, lambda data: self.untyped(data, options, context))
-        return inferred(united.source(name, context), options, context, final)
+        return inferred(united.source(name), options, context, final)
 
 
 @contextmanager
@@ -152,61 +167,3 @@ def inferred(
     with source.scan(context, final=final) as scan:
         options.require_declared(scan.schema.names, source.name)
         yield scan
-
-
-@dataclass(frozen=True)
-class _FileTable(Table):
-    format: Format
-    name: str
-    files: Sequence[Input]
-    options: Any
-
-    @contextmanager
-    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        if not self.options.only_new:
-            with self._scanned(context, final) as scan:
-                yield scan
-            return
-        from headrace.connectors.files.news import new_among
-
-        new = list(new_among(self.files))
-        context.state.details["files"] = len(new)
-        # With nothing new, the last file still tells the later steps their columns.
-        quiet = Context(rejects=Ignored())
-        with replace(self, files=new or self.files[-1:])._scanned(
-            context if new else quiet, final
-        ) as scan:
-            yield (
-                scan
-                if new
-                else Scan(scan.schema, lambda _: (batch for batch in [Batch.empty(scan.schema)]))
-            )
-
-    @contextmanager
-    def _scanned(self, context: Context, final: bool) -> Iterator[Scan]:
-        format, files, options = self.format, self.files, self.options
-        with ExitStack() as stack:
-            if len(files) > 1:
-                scan = stack.enter_context(format.united(self.name, files, options, context, final))
-            else:
-                data = stack.enter_context(files[0].open())
-                scan = stack.enter_context(format.scan(data, options, context, final))
-            if options.source_column:
-                scan = self._with_source_column(scan, options.source_column, context)
-            yield scan
-
-    def _with_source_column(self, scan: Scan, column: str, context: Context) -> Scan:
-        from headrace.connectors.files.many import with_file_columns
-        from headrace.connectors.rejects_format import SOURCE
-        from headrace.connectors.reloading import with_first_source
-
-        if SOURCE in scan.schema.names:
-            return with_first_source(scan, column, context)
-        if find(column, scan.schema.names):
-            raise UsageError(
-                f"there is a column {column!r} already. Give source_column another name"
-            )
-        names = arrays.strings([f.name.encode(errors="replace").decode() for f in self.files])
-        return with_file_columns(
-            scan, pa.record_batch([names], types.schema_of({column: types.TEXT}))
-        )

@@ -1,25 +1,25 @@
-"""Loads into a file, by writing beside it and renaming, and into a stream."""
+"""Loads into a file, which is replaced in one step, and into a stream."""
 
 import io
-import os
-import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, BinaryIO
+from typing import IO, TYPE_CHECKING, Any
 
-from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
-from headrace.connectors.files.compression import Packer
-from headrace.connectors.files.format import Format, Output, Writer
+from headrace.connectors.contract import Load, Loaded, Mode
+from headrace.connectors.files.commit import locked
+from headrace.connectors.files.compression import packed
+from headrace.connectors.files.format import FileOptions, Format, Output, Writer
+from headrace.connectors.files.manifest import NAME
 from headrace.connectors.files.source import Bytes, is_special, opened_stream
+from headrace.connectors.files.stores import refuse_storage_options, store_of
+from headrace.connectors.files.stores.store import Store
 from headrace.connectors.loading import already_filled
 from headrace.connectors.location import Location
-from headrace.connectors.locks import locked_draft
 from headrace.connectors.matching import paired, schema_change
-from headrace.connectors.receipts import renaming, settle_file
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
+from headrace.table.batch import Batch
 from headrace.table.plan import Scan
 from headrace.table.rejects import sifted
 from headrace.table.threads import mapped, prefetched
@@ -29,70 +29,102 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def begin(
-    format: Format, location: Location, options: WriteOptions, context: Context
-) -> Iterator[Load]:
+def begin(format: Format, location: Location, options: Any, context: Context) -> Iterator[Load]:
+    name, by = str(location), getattr(options, "partition_by", None)
     with ExitStack() as stack:
-        if location.path is None or is_special(location.path):
+        if not location.is_remote and (location.path is None or is_special(location.path)):
+            refuse_storage_options(location, options.storage)
+            if options.key or by:
+                raise UsageError(f"{name} is a stream, so it takes no key and no partition_by")
             stream = stack.enter_context(opened_stream(location, "wb", sys.stdout))
-            yield _StreamLoad(format, location, options, context, stack, stream)
-        elif location.path.is_dir():
-            raise HeadraceError(f"{location} is a folder, not a file")
+            name = "stdout" if location.text == "-" else name
+            yield _StreamLoad(format, name, options, context, stack, stream)
+            return
+        store, path = store_of(location, options.storage)
+        is_partitioned = not store.entry(path) and store.entry(f"{path}/{NAME}")
+        if by or (is_partitioned and by is not None):
+            from headrace.connectors.files.folder_load import FolderLoad
+
+            yield FolderLoad(format, name, options, context, stack, store, path)
+        elif is_partitioned or location.is_folder or location.text.endswith("/"):
+            raise HeadraceError(
+                f"{location} is a folder, not a file. Parquet and CSV fill one with partition_by"
+            )
         else:
-            yield _FileLoad(format, location, options, context, stack, location.path.resolve())
+            yield _FileLoad(format, name, options, context, stack, store, path)
 
 
-class _WriterLoad(Load):
-    """Sends the staged partitions through a format's writer."""
+class StagingLoad(Load):
+    """Takes each partition's rows once, encoded on several threads."""
 
     def __init__(
-        self, format: Format, name: str, options: WriteOptions, context: Context, stack: ExitStack
+        self, format: Format, name: str, options: Any, context: Context, stack: ExitStack
     ) -> None:
         self.name = name
         self._format, self._options, self._context, self._stack = format, options, context, stack
         self._staged: list[Any] = []
-        self._packer: Packer | None = None
-
-    def _packed(self, output: Output) -> Output:
-        if not self._format.codec:
-            return output
-        self._packer = Packer(output, self._format.codec)
-        self._stack.callback(self._packer.abandon)
-        return self._packer.write
-
-    def _finish(self) -> None:
-        self._writer.finish()
-        if self._packer:
-            self._packer.finish()
-
-    def _start(self, scan: Scan, writer: Writer) -> None:
-        self._scan, self._writer = scan, writer
-        self._stack.callback(writer.abandon)
+        self._rewrite: Rewrite | None = None
 
     def _unstaged(self, partitions: Sequence[Any]) -> list[Any]:
         fresh = [partition for partition in partitions if partition not in self._staged]
         self._staged += fresh
         return fresh
 
-    def _write(self, partitions: Sequence[Any], *, is_rewrite: bool = False) -> int:
+    def _pump(
+        self,
+        scan: Scan,
+        partitions: Sequence[Any],
+        encode: Callable[[Batch], Any],
+        write: Callable[[Any], None],
+        ahead: int = 2,
+    ) -> int:
         # The rows of a rewrite were sifted as they came, and old rows are never left out.
+        is_rewrite = self._rewrite and scan is self._rewrite.result
         context = self._context.but(rejects=None) if is_rewrite else self._context
-        encode = sifted(
-            lambda batch: (len(batch), len(batch) and self._writer.encode(batch)), context
-        )
+        counted = sifted(lambda batch: (len(batch), len(batch) and encode(batch)), context)
 
         def encoded() -> Any:
-            with closing(self._scan.batches(partitions)) as batches:
-                filled = (batch for batch in batches if len(batch))
-                yield from mapped(encode, filled)
+            with closing(scan.batches(partitions)) as batches:
+                yield from mapped(counted, (batch for batch in batches if len(batch)))
 
         total = 0
-        with closing(prefetched(encoded(), self._scan.interrupt, self._writer.ahead)) as blocks:
+        with closing(prefetched(encoded(), scan.interrupt, ahead)) as blocks:
             for rows, block in blocks:
                 if rows:
-                    self._writer.write(block)
+                    write(block)
                 total += rows
         return total
+
+    def _refuse_new_columns(self, known: Sequence[str], scan: Scan) -> None:
+        for name, target in paired(scan.schema.names, known).items():
+            if target not in known:
+                raise schema_change(self.name, f"it has no column {name!r}")
+
+    def _loaded(self) -> Loaded:
+        rewrite = self._rewrite
+        updated, superseded = (rewrite.updated, rewrite.superseded) if rewrite else (0, 0)
+        rows = self.received - superseded
+        return Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)
+
+
+class _WriterLoad(StagingLoad):
+    """Sends the staged partitions through a format's writer."""
+
+    def _packed(self, output: Output) -> Output:
+        self._packing = self._stack.enter_context(ExitStack())
+        return self._packing.enter_context(packed(output, self._format.codec))
+
+    def _finish(self) -> None:
+        self._writer.finish()
+        self._packing.close()
+
+    def _start(self, scan: Scan, writer: Writer) -> None:
+        self._scan, self._writer = scan, writer
+        self._stack.callback(writer.abandon)
+
+    def _write(self, partitions: Sequence[Any]) -> int:
+        writer = self._writer
+        return self._pump(self._scan, partitions, writer.encode, writer.write, writer.ahead)
 
     def stage(self, partitions: Sequence[Any]) -> None:
         self.received += self._write(self._unstaged(partitions))
@@ -104,16 +136,13 @@ class _StreamLoad(_WriterLoad):
     def __init__(
         self,
         format: Format,
-        location: Location,
-        options: WriteOptions,
+        name: str,
+        options: FileOptions,
         context: Context,
         stack: ExitStack,
         stream: IO[Any],
     ) -> None:
-        name = "stdout" if location.text == "-" else str(location)
         super().__init__(format, name, options, context, stack)
-        if options.key:
-            raise UsageError(f"{name} is a stream, so it takes no key")
         self._stream = stream
 
     def prepare(self, scan: Scan) -> None:
@@ -126,34 +155,27 @@ class _StreamLoad(_WriterLoad):
     def publish(self) -> Loaded:
         self._finish()
         self._stream.flush()
-        return Loaded(target=self.name, rows=self.received)
+        return self._loaded()
 
 
 class _FileLoad(_WriterLoad):
     def __init__(
         self,
         format: Format,
-        location: Location,
-        options: WriteOptions,
+        name: str,
+        options: FileOptions,
         context: Context,
         stack: ExitStack,
-        path: Path,
+        store: Store,
+        path: str,
     ) -> None:
-        super().__init__(format, str(location), options, context, stack)
-        self._path = path
-        self._draft, self._file = stack.enter_context(
-            locked_draft(path, options.lock_timeout, context)
-        )
-        settle_file(path, context)
+        super().__init__(format, name, options, context, stack)
+        self._commit = stack.enter_context(locked(store, path, options.lock_timeout, context))
         self._old: Bytes | None = None
         self._existing: Bytes | None = None
         self._stored_names: list[str] = []
-        self._rewrite: Rewrite | None = None
-        if path.exists():
-            if not os.access(path, os.W_OK):
-                raise HeadraceError(f"{location} is read-only")
-            shutil.copymode(path, self._draft)
-            old = Bytes(self.name, stack.enter_context(path.open("rb")).fileno(), format.codec)
+        if entry := self._commit.replaced:
+            old = Bytes(name, stack.enter_context(store.opened(entry)), format.codec)
             if old.size and options.mode is Mode.REPLACE:
                 format.before_replacing(old, options)
             self._existing = old
@@ -161,13 +183,14 @@ class _FileLoad(_WriterLoad):
 
     def prepare(self, scan: Scan) -> None:
         format, options = self._format, self._options
-        output = self._packed(_whole_writes(self._file))
+        output = self._packed(self._commit.draft.write)
         if options.mode is None and not set(self._stored_names) <= set(scan.schema.names):
             # Its one line is no header of these rows, so it may well be a row.
             raise already_filled(self.name)
         writer, strict = None, self._context.but(rejects=None)
         if self._old and not options.schema_changes:
-            self._refuse_new_columns(self._old, scan)
+            with format.stored(self._old, options, Context()) as stored:
+                self._refuse_new_columns(stored.scan.schema.names, scan)
         if not options.key or not scan.schema.names:
             if self._old is None:
                 writer = format.writer(output, scan.schema, options)
@@ -187,13 +210,6 @@ class _FileLoad(_WriterLoad):
             self._rewrite.result, format.writer(output, self._rewrite.result.schema, options)
         )
 
-    def _refuse_new_columns(self, old: Bytes, scan: Scan) -> None:
-        with self._format.stored(old, self._options, Context()) as stored:
-            known = stored.scan.schema.names
-        for name, target in paired(scan.schema.names, known).items():
-            if target not in known:
-                raise schema_change(self.name, f"it has no column {name!r}")
-
     def stage(self, partitions: Sequence[Any]) -> None:
         if self._rewrite is None:
             super().stage(partitions)
@@ -201,19 +217,10 @@ class _FileLoad(_WriterLoad):
             self.received += self._rewrite.take(self._unstaged(partitions))
 
     def publish(self) -> Loaded:
-        updated = superseded = 0
         if self._rewrite is not None:
-            self._write(self._scan.partitions, is_rewrite=True)
-            updated, superseded = self._rewrite.updated, self._rewrite.superseded
+            self._write(self._scan.partitions)
         self._finish()
-        os.fsync(self._file.fileno())
-        rows = self.received - superseded
-        loaded = Loaded(target=self.name, rows=rows, updated=updated, superseded=superseded)
-        with self._context.uninterrupted():
-            with renaming(self._draft, self._path, loaded, self._context):
-                self._draft.replace(self._path)
-            _sync_folder(self._path.parent)
-        return loaded
+        return self._commit.publish(self._loaded())
 
     def holds_rows(self) -> bool:
         old = self._existing
@@ -226,20 +233,3 @@ class _FileLoad(_WriterLoad):
                     return any(map(len, batches))
         except HeadraceError:
             return True  # whatever it holds, it is somebody's
-
-
-def _whole_writes(file: BinaryIO) -> Output:
-    def write(data: Any) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[file.write(rest) :]
-
-    return write
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

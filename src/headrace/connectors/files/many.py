@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,38 +13,51 @@ import pyarrow as pa
 
 from headrace.connectors.files.source import Bytes, Input
 from headrace.connectors.matching import paired
-from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import first_repeat, loosely
 from headrace.table import arrays
-from headrace.table.batch import Batch
+from headrace.table.batch import Batch, Origin
 from headrace.table.cells import Block, Piece
 from headrace.table.evidence import Evidence
 from headrace.table.gathering import BATCH_BYTES, Gathered, runs
 from headrace.table.inference import Untyped
 from headrace.table.plan import Batches, Scan
+from headrace.table.threads import mapped
+
+_FETCHERS = 8
 
 _Chunk = Callable[[Mapping[str, Evidence]], Block]
 
 
-def partitions_of(files: Sequence[Input], context: Context) -> list[range]:
-    """The indexes of each one's files. A rejected row must be of a batch of its own file."""
-    if context.rejects is not None:
-        return [range(index, index + 1) for index in range(len(files))]
+def partitions_of(files: Sequence[Input]) -> list[range]:
+    """The indexes of each one's files."""
     found = runs(range(len(files)), size=lambda index: files[index].size)
     return [range(run[0], run[-1] + 1) for run in found]
 
 
-def opened(files: Sequence[Input], indexes: range) -> Generator[tuple[int, Bytes], None, None]:
-    """Each in turn."""
-    for index in indexes:
+def opened(
+    files: Sequence[Input], indexes: Sequence[int]
+) -> Generator[tuple[int, Bytes], None, None]:
+    """Each in turn. Small ones are held in memory, and if remote, fetched several at a time."""
+
+    def held(index: int) -> Bytes | None:
+        if files[index].size > BATCH_BYTES:
+            return None
         with files[index].open() as data:
-            yield index, data.held() if data.size <= BATCH_BYTES else data
+            return data.held()
+
+    is_remote = len(indexes) > 1 and files[0].location.is_remote
+    contents = mapped(held, indexes, _FETCHERS) if is_remote else (held(n) for n in indexes)
+    with closing(contents):
+        for index, small in zip(indexes, contents, strict=True):
+            with nullcontext(small) if small else files[index].open() as data:
+                yield index, data
 
 
 class _Part(NamedTuple):
     file: int
     piece: Piece
+    alone: _Chunk
 
 
 @dataclass(frozen=True)
@@ -54,12 +67,12 @@ class United:
     files: Sequence[Input]
     untyped: Callable[[Bytes], Untyped[Any]]
 
-    def source(self, name: str, context: Context) -> Untyped[_Chunk]:
+    def source(self, name: str) -> Untyped[_Chunk]:
         return Untyped(
             name,
             self._chunks,
             lambda chunk, known: chunk(known),
-            partitions_of(self.files, context),
+            partitions_of(self.files),
             open_columns=True,
             matched=_matched,
         )
@@ -73,7 +86,7 @@ class United:
             return
         with closing(self._parts(partition)) as parts:
             for run in runs(parts, lambda part: part.piece.size, lambda part: part.piece.kind):
-                yield from (partial(_as_it_is, block) for block in self._blocks(run))
+                yield from self._gathered(run)
 
     def _split(
         self, source: Untyped[Any], chunk: Any, file: int, known: Mapping[str, Evidence]
@@ -88,25 +101,25 @@ class United:
                 source = self.untyped(data)
                 assert source.cut
                 with closing(source.chunks(None)) as own:
-                    yield from (_Part(index, source.cut(chunk)) for chunk in own)
+                    for chunk in own:
+                        yield _Part(index, source.cut(chunk), partial(source.split, chunk))
 
-    def _blocks(self, run: Sequence[_Part]) -> Iterator[Block]:
-        """One for them all, unless they are sound only apart: one has `id`, another `ID`."""
+    def _gathered(self, run: Sequence[_Part]) -> list[_Chunk]:
+        """One block, unless that has a bad record, or one file has `id` and another `ID`."""
+        files, pieces, _ = zip(*run, strict=True)
+        origin = self._origin([p.origin for p in pieces], [p.rows for p in pieces], files)
         with suppress(HeadraceError):
-            block = self._examined(run)
+            block = Piece.together(pieces, origin, {})
             if first_repeat(map(loosely, block.columns)) is None:
-                return iter([block])
-        return (self._examined([part]) for part in run)
+                return [lambda known: block]
+        return [partial(self._alone, part) for part in run]
 
-    def _examined(self, run: Sequence[_Part]) -> Block:
-        files, pieces = zip(*run, strict=True)
-        origin = Gathered.of([p.origin for p in pieces], [p.rows for p in pieces], files)
-        progress = (files[-1] + 1) / len(self.files)
-        return Piece.together(pieces, replace(origin, progress=progress), {})
+    def _alone(self, part: _Part, known: Mapping[str, Evidence]) -> Block:
+        block = part.alone(known)
+        return replace(block, origin=self._origin([block.origin], [block.rows], [part.file]))
 
-
-def _as_it_is(block: Block, known: Mapping[str, Evidence]) -> Block:
-    return block
+    def _origin(self, parts: Sequence[Origin], rows: Sequence[int], files: Sequence[int]) -> Origin:
+        return replace(Gathered.of(parts, rows, files), progress=(files[-1] + 1) / len(self.files))
 
 
 def _matched(block: Block, known: Mapping[str, Evidence]) -> Block:

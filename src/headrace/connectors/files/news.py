@@ -3,32 +3,36 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 from headrace.connectors.contract import Mode
-from headrace.connectors.files.source import Input, existing, is_special
+from headrace.connectors.files.many import opened
+from headrace.connectors.files.source import Bytes, Input
 from headrace.connectors.loading import receiving_load
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.errors import HeadraceError
 
 
-def new_among(files: Sequence[Input]) -> Iterator[Input]:
+def new_among(files: Sequence[Input]) -> Iterator[int]:
+    """Their indexes."""
     load, writing = receiving_load("only_new")
-    for file in files:
-        if file.location.path is None or is_special(file.location.path):
-            raise UsageError(f"only_new needs files, and {file.name} is a stream")
-        path = existing(file.location).resolve()
-        name, status = f"file {json.dumps(str(path))}", path.stat()
+    touched = {}
+    for index, file in enumerate(files):
+        address, stamp = file.identity()
+        name = f"file {json.dumps(address)}"
         before = json.loads(load.bookmark(name) or "{}")
-        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        if before.get("stamp") == stamp:
-            continue
-        with path.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256").hexdigest()
-        load.keep_bookmark(name, json.dumps({"stamp": stamp, "sha256": digest}))
-        if before.get("sha256") == digest:
-            continue
-        if before and writing.mode is Mode.APPEND:
-            raise HeadraceError(
-                f"{file.name} has changed since it was loaded, and appending would repeat its "
-                "rows. Merge by a key, or put the new rows in a new file and move this one away"
-            )
-        yield file
+        if before.get("stamp") != stamp:
+            touched[index] = name, stamp, before.get("sha256")
+    with closing(opened(files, list(touched))) as contents:
+        for index, data in contents:
+            name, stamp, known = touched[index]
+            with Bytes(data.name, data.content).reader() as packed:
+                digest = hashlib.file_digest(packed, "sha256").hexdigest()
+            load.keep_bookmark(name, json.dumps({"stamp": stamp, "sha256": digest}))
+            if known == digest:
+                continue
+            if known and writing.mode is Mode.APPEND:
+                raise HeadraceError(
+                    f"{data.name} has changed since it was loaded, and appending would repeat its "
+                    "rows. Merge by a key, or put the new rows in a new file and move this one away"
+                )
+            yield index

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.contract import ReadOptions
+from headrace.connectors.files.storage_options import StorageOptions
 from headrace.flow.errors import UsageError
 from headrace.flow.names import find, require
 from headrace.table import arrays
@@ -23,7 +24,7 @@ EVERY_COLUMN = "*"
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileReadOptions(ReadOptions):
+class FileReadOptions(StorageOptions, ReadOptions):
     source_column: str | None = None
     only_new: bool = False
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headrace.connectors.files.compression import Pipe
-from headrace.connectors.files.format import FileOptions, Output, Writer
+from headrace.connectors.files.format import Output, PartitioningOptions, Writer
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.files.typed import Typed
 from headrace.flow.context import Context
@@ -25,19 +25,21 @@ from headrace.table.types import Meaning, Type
 _BATCH_BYTES = 1 << 20
 _BATCH_ROWS = 65_536
 _GROUP_BYTES = 24 << 20
+_REMOTE_BUFFER_BYTES = 48 << 20
 # Past this size a column's dictionary is given up. A small one wastes less on unique values.
 _DICTIONARY_BYTES = 128 << 10
 _MOST_MILLISECONDS_AS_NANOSECONDS = 2**63 // 10**6
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParquetWriteOptions(FileOptions):
+class ParquetWriteOptions(PartitioningOptions):
     compression: Literal["snappy", "zstd", "gzip", "none"] = "snappy"
 
 
 class Parquet(Typed):
     name = "Parquet"
     write_options = ParquetWriteOptions
+    suffix = ".parquet"
 
     @contextmanager
     def scan(self, data: Bytes, options: Any, context: Context, final: bool) -> Iterator[Scan]:
@@ -81,11 +83,17 @@ class _Reader:
         label, first = f"{self._data.name}, row", self._firsts[group]
         yield from numbered_batches(batches, self.schema, label, first, self._metadata.num_rows)
 
+    @property
+    def _buffer_bytes(self) -> int:
+        """For each column. From afar, a read takes long however small it is."""
+        share = _REMOTE_BUFFER_BYTES // max(self._metadata.num_columns, 1)
+        return max(share if self._data.content.is_remote else 0, 1 << 16)
+
     def _open(self, legacy_unit: str) -> pq.ParquetFile:
         return pq.ParquetFile(
             self._data.for_arrow(),
             metadata=self._metadata,
-            buffer_size=1 << 16,
+            buffer_size=self._buffer_bytes,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=legacy_unit,

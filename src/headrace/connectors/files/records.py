@@ -43,7 +43,9 @@ class Records:
     """Whether every column is JSON, as it stands."""
 
     def piece(self, records: Sequence[bytes], origin: Origin) -> Piece:
-        return Piece(records, len(records), sum(map(len, records)), origin, self._examined)
+        return Piece(
+            records, len(records), sum(map(len, records)), origin, self._examined, self.style
+        )
 
     def _examined(
         self, parts: Sequence[Sequence[bytes]], origin: Origin, known: Mapping[str, Evidence]

@@ -56,14 +56,18 @@ class Rewrite:
             self._types |= {n: format.common_type(type, None) for n, type in old_types.items()}
         self._context = context
         self._key = [pairs[column] for column in key_columns(options.key, new.schema.names)]
-        self._keeps_types = format.common_type(None, types.INTEGER) == types.INTEGER
+        self._keeps_types = format.keeps_types
         self._spool = Spool()
         self.updated = self.superseded = 0
         self.result = Scan(types.schema_of(self._types), self._read)
 
+    def fitted(self, batch: Batch) -> Batch:
+        """New rows, with the columns of the result."""
+        return self._fitted(batch, self._sources)
+
     def take(self, partitions: Sequence[Any]) -> int:
         def with_key(batch: Batch) -> Batch:
-            fitted = self._fitted(batch, self._sources)
+            fitted = self.fitted(batch)
             for column in self._key:
                 why = "it is part of the key"
                 refuse_nulls(fitted.data[column], self._sources[column], batch.origin, why)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 
@@ -19,6 +19,9 @@ from headrace.connectors.files.compression import Unpacked
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import closest
+
+if TYPE_CHECKING:
+    from headrace.connectors.files.stores.store import Entry, Store
 
 _COPY_BYTES = 1 << 20
 
@@ -83,7 +86,7 @@ class Bytes:
     def for_arrow(self) -> Any:
         """A reader of a file that is not compressed. Arrow's own spares it the calls to Python."""
         content = self.content
-        return pa.BufferReader(content.data) if isinstance(content, InMemory) else self.reader()
+        return pa.BufferReader(content.data) if isinstance(content, InMemory) else _Cursor(self)
 
     def reader(self) -> Reader:
         return Reader(self)
@@ -155,6 +158,14 @@ class Input:
         self.location, self._codec = location, codec
         self._copy: IO[bytes] | None = None
 
+    def identity(self) -> tuple[str, Any]:
+        """Its whole name, and a stamp that changes when it is touched."""
+        if self.location.path is None or is_special(self.location.path):
+            raise UsageError(f"only_new needs files, and {self.name} is a stream")
+        path = existing(self.location).resolve()
+        status = path.stat()
+        return str(path), [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
     @cached_property
     def size(self) -> int:
         """That of a file among several."""
@@ -180,6 +191,23 @@ class Input:
             copy.flush()
             self._copy = copy
         return self._copy
+
+
+class StoredInput(Input):
+    """One version of a file in a store."""
+
+    def __init__(self, store: Store, entry: Entry, codec: str | None = None) -> None:
+        location = Location.of(store.url(entry.path))
+        super().__init__(location, location.codec or codec)
+        self._store, self.entry, self.size = store, entry, entry.size
+
+    def identity(self) -> tuple[str, Any]:
+        return self.location.text, self.entry.version
+
+    @contextmanager
+    def open(self) -> Iterator[Bytes]:
+        with self._store.opened(self.entry) as content:
+            yield Bytes(self.name, content, self._codec)
 
 
 @contextmanager

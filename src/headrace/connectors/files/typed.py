@@ -65,7 +65,7 @@ class Typed(Format):
                     batch = _together(run) if len(partition) > 1 else run[0].batch
                     yield _fitted(schema, columns.shapes[run[0].file].sources, batch)
 
-        yield Scan(schema, read, partitions_of(files, context))
+        yield Scan(schema, read, partitions_of(files))
 
     @contextmanager
     def explained(self, data: Bytes) -> Iterator[None]:

@@ -1,0 +1,159 @@
+"""Which of the files in a folder or of a glob are read, and what their folders say about them."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from headrace.connectors.files import hive
+from headrace.connectors.files.format import Format
+from headrace.connectors.files.listing import Listing, above
+from headrace.connectors.files.manifest import NAME, Manifest, is_part, manifest_in
+from headrace.connectors.files.source import Input, changed
+from headrace.connectors.files.table import FileTable
+from headrace.connectors.location import Location
+from headrace.connectors.registry import connector_for, format_among, is_file_of
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import listed
+from headrace.table.plan import Scan, Table
+
+_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class FolderTable(Table):
+    """It is listed when it is opened, which is under the lock of the target."""
+
+    format: Format | None
+    """Without one, that of the files."""
+    location: Location
+    options: Any
+
+    def open(self, context: Context, *, final: bool) -> AbstractContextManager[Scan]:
+        format, options = self.format, self.options
+        codec = format.codec if format else None
+        folder = _Folder(self.location, Listing(self.location, options.storage, codec))
+        if format is None:
+            format = format_named(folder.format_name(), self.location)
+            options = format.read_options(**vars(options))
+            context.state.details["format"] = format.name
+        return folder.table(format, options, context).open(context, final=final)
+
+
+class _Folder:
+    """Its files and its manifest, as they were at one moment."""
+
+    def __init__(self, location: Location, listing: Listing) -> None:
+        self._location, self._listing = location, listing
+        self._manifest: Manifest | None = None
+        self._files: Mapping[str, Input] = {}
+        if listing.file:
+            return
+        partitions = hive.innermost(listing.fixed)
+        self._above = "".join(f"{name}/" for name in partitions)
+        store, top = listing.store, above(listing.root, len(partitions))
+        for _ in range(_ATTEMPTS):
+            found, self._files = manifest_in(store, top), listing.files()
+            # A load may commit at any time, and a listing takes a while.
+            if store.entry(posixpath.join(top, NAME)) == (found and found.entry):
+                self._manifest = found and found.manifest
+                return
+        raise changed(str(location))
+
+    def format_name(self) -> str:
+        if self._manifest and self._manifest.suffix:
+            return self._manifest.suffix[1:]
+        if self._listing.file:
+            raise UsageError(f"cannot tell the format of {self._location}. Set the format option")
+        if not self._files:
+            raise self._nothing()
+        return format_among([file.location for file in self._files.values()], self._location)
+
+    def table(self, format: Format, options: Any, context: Context) -> FileTable:
+        manifest = self._manifest
+        if file := self._listing.file:
+            return FileTable(format, file.name, [file], options)
+        files = self._published(manifest, context) if manifest else self._own(format, context)
+        is_whole = self._listing.is_folder and not self._above
+        if not files and not (manifest and manifest.suffix and is_whole):
+            raise self._nothing()
+        context.state.details["files"] = len(files)
+        files = {self._above + path: file for path, file in files.items()}
+        return table_of(format, str(self._location), files, options, manifest)
+
+    def _nothing(self) -> HeadraceError:
+        is_folder = self._location.is_folder or self._location.text.endswith("/")
+        return HeadraceError(f"there is no file {'in ' * is_folder}{self._location}")
+
+    def _own(self, format: Format, context: Context) -> Mapping[str, Input]:
+        files = self._without_unpublished()
+        if self._listing.is_folder:
+            own = {path: file for path, file in files.items() if is_file_of(file.location, format)}
+            if own and (others := [file.name for path, file in files.items() if path not in own]):
+                reason = f"left out, as no {format.name} files: {listed(others)}"
+                context.notice(f"{self._location}: {reason}")
+            files = own or files
+        if rejects := context.rejects:
+            paths = {path: file.location.path for path, file in files.items()}
+            kept = [path for path, at in paths.items() if not (at and rejects.owns(at))]
+            files = {path: files[path] for path in kept} or files
+        return files
+
+    def _without_unpublished(self) -> Mapping[str, Input]:
+        """A partitioned folder may lie further down."""
+
+        @cache
+        def published(folder: str) -> set[str] | None:
+            found = manifest_in(self._listing.store, folder)
+            return found and set(map(posixpath.basename, found.manifest.files))
+
+        def counts(path: str) -> bool:
+            *folders, name = (whole := posixpath.join(self._listing.root, path)).split("/")
+            names = published(above(whole, len(hive.innermost(folders)) + 1))
+            return names is None or name in names
+
+        return {p: file for p, file in self._files.items() if not is_part(p) or counts(p)}
+
+    def _published(self, manifest: Manifest, context: Context) -> Mapping[str, Input]:
+        location, start = self._location, self._above
+        if others := [file.name for path, file in self._files.items() if not is_part(path)]:
+            context.notice(f"{location}: left out, as no load wrote them: {listed(others)}")
+        paths = [path.removeprefix(start) for path in manifest.files if path.startswith(start)]
+        found = present(paths, self._files)
+        if self._listing.is_folder and (gone := [path for path in paths if path not in found]):
+            context.notice(f"{location}: deleted since they were loaded: {listed(gone)}")
+        return found
+
+
+def present(paths: Iterable[str], files: Mapping[str, Input]) -> dict[str, Input]:
+    """By a file's own name, since some disks take k=a and k=A for one folder."""
+    named = {posixpath.basename(path): file for path, file in files.items()}
+    return {path: named[name] for path in paths if (name := posixpath.basename(path)) in named}
+
+
+def table_of(
+    format: Format, name: str, files: Mapping[str, Input], options: Any, manifest: Manifest | None
+) -> FileTable:
+    """`files` are by their paths from the top of the partitions."""
+    if manifest is None:
+        return FileTable(format, name, [*files.values()], options, hive.columns_of(files, {}))
+    require_format(manifest, format, name)
+    options = replace(options, **manifest.reading)
+    values = hive.columns_of(files, manifest.partition_types)
+    return FileTable(format, name, [*files.values()], options, values, manifest.schema)
+
+
+def require_format(manifest: Manifest, format: Format, name: str) -> None:
+    if not is_file_of(Location(f"part{manifest.suffix}"), format):
+        raise UsageError(f"{name} holds {manifest.suffix} files, not {format.name}")
+
+
+def format_named(name: str, location: Location) -> Format:
+    format = connector_for(location, name)
+    assert isinstance(format, Format)
+    return format

@@ -1,0 +1,137 @@
+"""What object stores share. An object appears whole, and only over the version that is named."""
+
+from __future__ import annotations
+
+import secrets
+import tempfile
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import IO, Any, ClassVar
+
+from headrace.connectors.files.stores.remote import Remote
+from headrace.connectors.files.stores.store import Draft, Entry
+from headrace.connectors.location import Location
+from headrace.flow.errors import UsageError
+
+STAMP = "headrace"
+"""The key in an object's metadata under which it has its draft's stamp."""
+
+
+@dataclass(frozen=True)
+class Bucket(Remote):
+    library: ClassVar[Any]
+    version_key: ClassVar[str]
+    scheme: str
+    options: Mapping[str, Any] = field(repr=False)
+
+    @property
+    def fs(self) -> Any:
+        # fsspec keeps one instance for the same options.
+        return self.library(**{**self.options, "use_listings_cache": False})
+
+    def url(self, path: str) -> str:
+        return f"{self.scheme}://{path}"
+
+    def entry(self, path: str) -> Entry | None:
+        with self.explained(path), suppress(FileNotFoundError):
+            info = self.fs.info(path)
+            return self._entry(info) if _is_file(info) else None
+        return None
+
+    def children(self, folder: str) -> list[Entry | str]:
+        with self.explained(folder), suppress(FileNotFoundError):
+            infos = _below(folder, self.fs.ls(folder, detail=True))
+            return [self._entry(i) if _is_file(i) else i["name"].rstrip("/") for i in infos]
+        return []
+
+    def entries(self, folder: str, depth: int | None = None) -> Iterator[Entry]:
+        if depth:
+            yield from super().entries(folder, depth)
+            return
+        infos = []
+        with self.explained(folder), suppress(FileNotFoundError):
+            infos = _below(folder, self.fs.find(folder, detail=True).values())
+        yield from map(self._entry, filter(_is_file, infos))
+
+    def stamp(self, entry: Entry) -> str:
+        with self.explained(entry.path):
+            return str(self.metadata(entry.path).get(STAMP, entry.version))
+
+    def metadata(self, path: str) -> Mapping[str, str]:
+        return self.fs.info(path).get("metadata") or {}
+
+    def fetch(self, entry: Entry, start: int, end: int) -> bytes | None:
+        if end - start == entry.size:
+            # One answer is of one version. The byte beyond the end shows a longer one.
+            return bytes(self.fs.cat_file(entry.path, start=0, end=end + 1))
+        data = bytes(self.fs.cat_file(entry.path, start=start, end=end))
+        return data if self.entry(entry.path) == entry else None
+
+    def put(self, path: str, data: bytes) -> None:
+        with self.explained(path):
+            self.fs.pipe_file(path, data)
+
+    def remove(self, paths: Sequence[str], within: str) -> None:
+        for path in paths:
+            with self.explained(path), suppress(FileNotFoundError):
+                self.fs.rm_file(path)
+
+    def _entry(self, info: Mapping[str, Any]) -> Entry:
+        # A listing may give an ETag without its quotes.
+        return Entry(info["name"], info["size"], str(info[self.version_key]).strip('"'))
+
+
+class SpoolingBucket(Bucket):
+    """Its library can put a condition on the upload of a file, but not on a stream."""
+
+    @abstractmethod
+    def upload(self, file: str, path: str, stamp: str, replaced: Entry | None) -> None: ...
+
+    @contextmanager
+    def draft(self, path: str) -> Iterator[Draft]:
+        with tempfile.TemporaryFile() as file:
+            yield _Spooled(self, path, file)
+
+
+class _Spooled(Draft):
+    def __init__(self, bucket: SpoolingBucket, path: str, file: IO[bytes]) -> None:
+        self._bucket, self._path, self._file, self._stamp = bucket, path, file, new_stamp()
+
+    def write(self, data: Any) -> None:
+        self._file.write(data)
+
+    def seal(self) -> str:
+        self._file.seek(0)
+        return self._stamp
+
+    def commit(self, replaced: Entry | None) -> None:
+        # It has no other name, so that not even a kill leaves it behind.
+        name = f"/dev/fd/{self._file.fileno()}"
+        with self._bucket.explained(self._path):
+            self._bucket.upload(name, self._path, self._stamp, replaced)
+
+
+def new_stamp() -> str:
+    return secrets.token_hex(16)
+
+
+def path_of(location: Location) -> str:
+    path = location.text.partition("://")[2].rstrip("/")
+    bucket = path.partition("/")[0]
+    if not bucket or ":" in bucket or set(bucket) & set("*?[") or "//" in path:
+        raise UsageError(
+            f"write {location.scheme}://BUCKET/PATH, with no empty name in the path. Keys go into "
+            "the environment or storage_options, and a server's address into endpoint"
+        )
+    return path
+
+
+def _below(folder: str, infos: Any) -> list[Any]:
+    """Asked for a folder, a library may answer with a file or a placeholder of that name."""
+    return [info for info in infos if info["name"].rstrip("/").startswith(f"{folder}/")]
+
+
+def _is_file(info: Mapping[str, Any]) -> bool:
+    return info["type"] == "file" and not info["name"].endswith("/")

@@ -1,0 +1,130 @@
+"""Amazon S3, and the stores that speak its protocol."""
+
+from __future__ import annotations
+
+import errno
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from botocore.exceptions import NoCredentialsError
+from s3fs import S3FileSystem
+
+from headrace.connectors.files.stores.bucket import STAMP, Bucket, new_stamp, path_of
+from headrace.connectors.files.stores.store import Draft, Entry
+from headrace.connectors.location import Location
+from headrace.connectors.options import as_declared
+from headrace.flow.errors import HeadraceError
+
+# S3 takes 10,000 parts, each but the last of 5 MB or more. They grow, to reach 440 GB.
+PART_BYTES = 8 << 20
+_PARTS_OF_ONE_SIZE = 1000
+_PARTS_UNDER_WAY = 3
+
+
+def located(location: Location, options: dict[str, Any]) -> tuple[S3, str]:
+    conditional = as_declared("conditional_writes", options.pop("conditional_writes", True), bool)
+    return S3(location.scheme, options, conditional), path_of(location)
+
+
+@dataclass(frozen=True)
+class S3(Bucket):
+    library = S3FileSystem
+    version_key = "ETag"
+    advice = (
+        "Check the credentials (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) and "
+        "what they permit. A public bucket needs the storage option anon"
+    )
+    conditional: bool
+
+    def is_refusal(self, error: Exception) -> bool:
+        return isinstance(error, PermissionError | NoCredentialsError)
+
+    def metadata(self, path: str) -> Mapping[str, str]:
+        return dict(self.call("head_object", path)["Metadata"])
+
+    @contextmanager
+    def draft(self, path: str) -> Iterator[Draft]:
+        with closing(_Upload(self, path)) as upload:
+            yield upload
+
+    def call(self, method: str, path: str, **arguments: Any) -> Any:
+        """s3fs can write on the condition that an object is absent, but not on its version."""
+        bucket, _, key = path.partition("/")
+        with self.explained(path):
+            try:
+                return self.fs.call_s3(method, self.fs.req_kw, Bucket=bucket, Key=key, **arguments)
+            except OSError as error:
+                if error.errno == errno.ENOSYS and {"IfMatch", "IfNoneMatch"} & set(arguments):
+                    raise HeadraceError(
+                        f"{self.url(path)}: this store has no conditional writes. To do without "
+                        "them, set the storage option conditional_writes to false"
+                    ) from error
+                raise
+
+
+class _Upload(Draft):
+    """Parts go up while the next are made. They are no object until the upload is completed."""
+
+    def __init__(self, s3: S3, path: str) -> None:
+        self._s3, self._path, self._stamp = s3, path, new_stamp()
+        self._waiting = bytearray()
+        self._id: str | None = None
+        self._parts: list[dict[str, Any]] = []
+        self._under_way: deque[Future[dict[str, Any]]] = deque()
+        self._pool = ThreadPoolExecutor(_PARTS_UNDER_WAY, "headrace-upload")
+
+    def write(self, data: Any) -> None:
+        self._waiting += memoryview(data)
+        while len(self._waiting) > (size := PART_BYTES * (1 + self._sent // _PARTS_OF_ONE_SIZE)):
+            self._send(size)
+
+    def seal(self) -> str:
+        if self._id:
+            self._send(len(self._waiting))
+            self._wait_until(0)
+        return self._stamp
+
+    def commit(self, replaced: Entry | None) -> None:
+        condition = {"IfMatch": f'"{replaced.version}"'} if replaced else {"IfNoneMatch": "*"}
+        condition = condition if self._s3.conditional else {}
+        if self._id:
+            whole = {"UploadId": self._id, "MultipartUpload": {"Parts": self._parts}}
+            self._s3.call("complete_multipart_upload", self._path, **whole, **condition)
+            self._id = None
+        else:
+            body, metadata = bytes(self._waiting), {STAMP: self._stamp}
+            self._s3.call("put_object", self._path, Body=body, Metadata=metadata, **condition)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        if self._id:
+            with suppress(HeadraceError):  # what ended the load says more
+                self._s3.call("abort_multipart_upload", self._path, UploadId=self._id)
+
+    @property
+    def _sent(self) -> int:
+        return len(self._parts) + len(self._under_way)
+
+    def _send(self, size: int) -> None:
+        if not self._id:
+            metadata = {STAMP: self._stamp}
+            begun = self._s3.call("create_multipart_upload", self._path, Metadata=metadata)
+            self._id = begun["UploadId"]
+        self._wait_until(_PARTS_UNDER_WAY - 1)
+        part = bytes(memoryview(self._waiting)[:size])
+        del self._waiting[:size]
+        self._under_way.append(self._pool.submit(self._upload, self._sent + 1, part))
+
+    def _upload(self, number: int, part: bytes) -> dict[str, Any]:
+        answer = self._s3.call(
+            "upload_part", self._path, UploadId=self._id, PartNumber=number, Body=part
+        )
+        return {"PartNumber": number, "ETag": answer["ETag"]}
+
+    def _wait_until(self, under_way: int) -> None:
+        while len(self._under_way) > under_way:
+            self._parts.append(self._under_way.popleft().result())

@@ -1,0 +1,111 @@
+"""The plan to read one file, or several as one table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace.connectors.files.source import Input
+from headrace.flow.context import Context
+from headrace.flow.errors import UsageError
+from headrace.flow.names import find, listed
+from headrace.flow.rejects import Ignored
+from headrace.table import arrays, types
+from headrace.table.batch import Batch
+from headrace.table.plan import Scan, Table
+
+if TYPE_CHECKING:
+    from headrace.connectors.files.format import Format
+
+
+@dataclass(frozen=True)
+class FileTable(Table):
+    format: Format
+    name: str
+    files: Sequence[Input]
+    options: Any
+    folders: pa.RecordBatch | None = None
+    """The columns that the names of folders give, with a row for each file."""
+    written: pa.Schema | None = None
+    """The table as it was loaded into a partitioned folder."""
+
+    @contextmanager
+    def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        wanted = list(range(len(self.files)))
+        if self.options.only_new:
+            from headrace.connectors.files.news import new_among
+
+            wanted = list(new_among(self.files))
+            context.state.details["files"] = len(wanted)
+        if wanted:
+            with self._only(wanted)._scanned(context, final) as scan:
+                yield scan
+        elif self.files:
+            # With nothing new, the last file still tells the later steps their columns.
+            last = self._only([len(self.files) - 1])
+            with last._scanned(Context(rejects=Ignored()), final) as scan:
+                yield without_rows(scan.schema)
+        else:
+            yield without_rows(self.written)
+
+    def _only(self, indexes: list[int]) -> FileTable:
+        if len(indexes) == len(self.files):
+            return self
+        folders = self.folders and self.folders.take(arrays.from_numpy(np.array(indexes)))
+        return replace(self, files=[self.files[index] for index in indexes], folders=folders)
+
+    @contextmanager
+    def _scanned(self, context: Context, final: bool) -> Iterator[Scan]:
+        format, files, options = self.format, self.files, self.options
+        with ExitStack() as stack:
+            if len(files) > 1:
+                scan = stack.enter_context(format.united(self.name, files, options, context, final))
+            else:
+                data = stack.enter_context(files[0].open())
+                scan = stack.enter_context(format.scan(data, options, context, final))
+            if self.folders:
+                scan = self._with_folders(scan, self.folders, context)
+            if options.source_column:
+                scan = self._with_source_column(scan, options.source_column, context)
+            yield scan
+
+    def _with_folders(self, scan: Scan, folders: pa.RecordBatch, context: Context) -> Scan:
+        from headrace.connectors.files.many import with_file_columns
+
+        own = scan.schema.names
+        if self.written is None:
+            # Some writers keep such a column in the files too.
+            folders = folders.select([n for n in folders.schema.names if not find(n, own)])
+            if folders.num_columns:
+                names = listed(folders.schema.names)
+                context.notice(f"{self.name}: the names of its folders give the columns {names}")
+        if not folders.num_columns:
+            return scan
+        scan = with_file_columns(scan, folders)
+        order = {name: at for at, name in enumerate(self.written.names if self.written else ())}
+        schema = pa.schema(sorted(scan.schema, key=lambda field: order.get(field.name, len(order))))
+        return scan.through(lambda b: b.project(schema, {n: n for n in schema.names}), schema)
+
+    def _with_source_column(self, scan: Scan, column: str, context: Context) -> Scan:
+        from headrace.connectors.files.many import with_file_columns
+        from headrace.connectors.rejects_format import SOURCE
+        from headrace.connectors.reloading import with_first_source
+
+        if SOURCE in scan.schema.names:
+            return with_first_source(scan, column, context)
+        if find(column, scan.schema.names):
+            raise UsageError(
+                f"there is a column {column!r} already. Give source_column another name"
+            )
+        names = arrays.strings([file.name.encode(errors="replace").decode() for file in self.files])
+        values = pa.record_batch([names], types.schema_of({column: types.TEXT}))
+        return with_file_columns(scan, values)
+
+
+def without_rows(schema: pa.Schema) -> Scan:
+    return Scan(schema, lambda _: (batch for batch in [Batch.empty(schema)]))
