@@ -39,6 +39,7 @@ class DatabaseConnector(Connector):
     dialect: ClassVar[str]
     writers: ClassVar[int] = 1
     """How many tables can be loaded at once."""
+    can_be_replica: ClassVar[bool] = True
     has_schemas: ClassVar[bool] = True
     names_ignore_case: ClassVar[bool] = True
 
@@ -52,6 +53,12 @@ class DatabaseConnector(Connector):
         self, location: Location, lock_timeout: float, context: Context
     ) -> AbstractContextManager[Transactions]:
         """For any number of transactions. It may keep connections from one to the next."""
+
+    def sync_reader(
+        self, location: Location, lock_timeout: float, context: Context
+    ) -> AbstractContextManager[Reader]:
+        """One that takes the SQL of a sync."""
+        return self.reader(location, lock_timeout, context)
 
     def describe(self, location: Location) -> list[str]:
         with self.reader(location, QueryOptions.lock_timeout, Context()) as reader:

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 
 MADE_BY_US = "Made by Headrace, which may widen its columns."
 """The comment on a table that we made. It goes when the table goes, and survives a dump."""
+MARK = "headrace.1 "
+"""Begins the comment of a column whose type does not say all that it holds."""
+
+ROW_NUMBER = "_headrace_row"
+STATE_KEY = ("target", "kind", "name")
 
 _PART = r'"(?:[^"]|"")+"|[^".][^.]*'
 
@@ -164,7 +169,7 @@ class Database(ABC):
     """A connection inside one write transaction, which ends in `commit` or is rolled back."""
 
     name: ClassVar[str]
-    staging: ClassVar[TableName] = TableName("temp", "_headrace_staging")
+    staging = TableName("temp", "_headrace_staging")
     counter: ClassVar[str] = "BIGINT"
     """The type of the staging column that numbers the rows."""
     insert: ClassVar[str] = "INSERT INTO {table} ({columns})"
@@ -176,6 +181,7 @@ class Database(ABC):
     """Its own way to move staged rows, if it does not take the usual SQL."""
     has_transactional_ddl: ClassVar[bool] = True
     """If not, making or altering a table commits, so none of its rows may be changed before."""
+    always_stages: ClassVar[bool] = False
     sorts_cheaply: ClassVar[bool] = True
     updates_faithfully: ClassVar[bool] = True
     has_savepoints: ClassVar[bool] = True
@@ -291,9 +297,15 @@ class Database(ABC):
     def swap_in(self) -> None:  # noqa: B027
         """Have that copy take the table's place, if there is one."""
 
-    def staging_columns(self, columns: Sequence[Column], keys: Sequence[Sequence[str]]) -> str:
-        """Their SQL in the staging table, in which rows are looked up by each of `keys`."""
-        return definitions(columns)
+    def has_rows(self, table: TableName) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM {table.sql} LIMIT 1"))
+
+    def create_staging(
+        self, columns: Sequence[Column], key: Sequence[str], lookups: Sequence[Sequence[str]]
+    ) -> None:
+        """`lookups` are the columns by which it is searched where the target has no index."""
+        numbered = f"{definitions(columns)}, {ROW_NUMBER} {self.counter}"
+        self.rows(f"CREATE TEMPORARY TABLE {self.staging.sql} ({numbered})")
 
     def add_column(self, table: TableName, column: Column) -> None:
         self.rows(f"ALTER TABLE {table.sql} ADD COLUMN {definitions([column])}")
@@ -349,17 +361,24 @@ class Database(ABC):
             PRIMARY KEY (target, kind, name))"""
         )
 
-    def put_state(self, table: TableName, row: Mapping[str, str], changes: Sequence[str]) -> None:
-        """The values are SQL. A row that is there already gets only those in `changes`."""
-        update = ", ".join(f"{name} = excluded.{name}" for name in changes)
-        conflict = f"(target, kind, name) DO UPDATE SET {update}" if changes else "DO NOTHING"
-        self.rows(
-            f"INSERT INTO {table.sql} ({', '.join(row)}) VALUES ({', '.join(row.values())}) "
-            f"ON CONFLICT {conflict}"
-        )
+    def find_state(self, table: TableName, key: Mapping[str, str]) -> list[Any]:
+        return self.rows(f"SELECT format, value FROM {table.sql} WHERE {self.equal(key)}")
 
-    def delete_state(self, table: TableName, condition: str) -> None:
-        self.rows(f"DELETE FROM {table.sql} WHERE {condition}")
+    def put_state(self, table: TableName, row: Mapping[str, Any], changes: Sequence[str]) -> None:
+        """A row that is there already gets only the values in `changes`."""
+        update = ", ".join(f"{name} = excluded.{name}" for name in changes)
+        conflict = f"({', '.join(STATE_KEY)}) DO UPDATE SET {update}" if changes else "DO NOTHING"
+        self.rows(f"INSERT INTO {table.sql} {self.values(row)} ON CONFLICT {conflict}")
+
+    def delete_state(self, table: TableName, key: Mapping[str, str]) -> None:
+        self.rows(f"DELETE FROM {table.sql} WHERE {self.equal(key)}")
+
+    def equal(self, texts: Mapping[str, str]) -> str:
+        return " AND ".join(f"{name} = {self.literal(text)}" for name, text in texts.items())
+
+    def values(self, row: Mapping[str, str | int]) -> str:
+        spelled = (self.literal(v) if isinstance(v, str) else str(v) for v in row.values())
+        return f"({', '.join(row)}) VALUES ({', '.join(spelled)})"
 
     def may_delete(self, table: TableName) -> bool:
         return True

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from headrace.connectors.databases.dialect import ROW_NUMBER as ROW_NUMBER
 from headrace.connectors.databases.dialect import Bulk, Column, Database
 from headrace.connectors.matching import refuse_codes, refuse_nulls
 from headrace.flow.errors import DataError
@@ -18,8 +19,6 @@ from headrace.table import arrays, types
 from headrace.table.batch import BadRows, Batch, checked
 from headrace.table.refusing import refuse
 from headrace.table.types import Type
-
-ROW_NUMBER = "_headrace_row"
 
 
 @dataclass(frozen=True)

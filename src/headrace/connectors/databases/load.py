@@ -19,7 +19,7 @@ from headrace.connectors.databases.dialect import (
     TableName,
 )
 from headrace.connectors.databases.evolution import evolve, plan_feeds
-from headrace.connectors.databases.fitting import ROW_NUMBER, Feed
+from headrace.connectors.databases.fitting import Feed
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.refusals import apply_staged
 from headrace.connectors.databases.sending import Sender
@@ -89,7 +89,8 @@ class DatabaseLoad(Load):
         if self._target is None:
             self._table = database.draft(self._table)
         alters_first = self._must_alter_first(feeds)
-        if feeds and (self._key or self._references or alters_first or self._looks_for_refusals()):
+        stages = database.always_stages or self._key or self._references or alters_first
+        if feeds and (stages or self._looks_for_refusals()):
             self._create_staging(feeds)
             self._sender = Sender(
                 database,
@@ -156,9 +157,7 @@ class DatabaseLoad(Load):
             indexed = [self._target.key, *(index.columns for index in self._target.indexes)]
             if self._references or not any(n and set(n) <= set(self._key) for n in indexed):
                 keys.append(self._key)
-        columns = database.staging_columns(list(self._staging.values()), keys)
-        number = f"{ROW_NUMBER} {database.counter}"
-        database.rows(f"CREATE TEMPORARY TABLE {database.staging.sql} ({columns}, {number})")
+        database.create_staging(list(self._staging.values()), self._key, keys)
 
     def _looks_for_refusals(self) -> bool:
         """Among staged rows: to keep them, or to name one where the database itself would not."""
@@ -169,8 +168,7 @@ class DatabaseLoad(Load):
         )
 
     def _has_rows(self) -> bool:
-        any_row = f"SELECT 1 FROM {self._table.sql} LIMIT 1"
-        return self._target is not None and bool(self._database.rows(any_row))
+        return self._target is not None and self._database.has_rows(self._table)
 
     def _plan_feeds(self, scan: Scan, key: Sequence[str]) -> list[Feed]:
         return plan_feeds(self._database, self._target, scan.schema, key, self.name, self._context)

@@ -128,15 +128,19 @@ class Merge:
             f"WHERE NOT ({kept}) AND EXISTS (SELECT 1 FROM {reference.child} c WHERE {points}) "
             "LIMIT 1"
         ):
-            key = ", ".join(f"{n} = {v}" for n, v in zip(reference.columns, row, strict=True))
-            raise HeadraceError(
-                f"replacing would delete the row with {key}, which {reference.child} points to. "
-                "Keep that row in the input, or use merge"
-            )
+            raise orphaning(reference, row)
 
     def _is_staged(self, key: Sequence[str]) -> str:
         same = same_key(key, self.database)
         return f"EXISTS (SELECT 1 FROM {self.database.staging.sql} s WHERE {same})"
+
+
+def orphaning(reference: Reference, row: Sequence[object]) -> HeadraceError:
+    key = ", ".join(f"{name} = {value}" for name, value in zip(reference.columns, row, strict=True))
+    return HeadraceError(
+        f"replacing would delete the row with {key}, which {reference.child} points to. "
+        "Keep that row in the input, or use merge"
+    )
 
 
 def among(key: Sequence[str], table: str, database: Database | None = None) -> str:

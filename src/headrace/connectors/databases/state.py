@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from hashlib import sha256
 
 from headrace.connectors.databases.dialect import Database, TableName
 from headrace.flow.errors import HeadraceError
 
 STATE_TABLE = "_headrace_state"
 FORMAT = 1
+LONGEST_NAME = 255
+"""What a primary key can hold in any database."""
 RECEIPT, BOOKMARK = "receipt", "bookmark"
 
 
@@ -20,9 +23,8 @@ class State:
         self._exists = database.exists(self._table)
 
     def get(self, kind: str, name: str) -> str | None:
-        own = f"{self._is(kind)} AND name = {self._database.literal(name)}"
-        query = f"SELECT format, value FROM {self._table.sql} WHERE {own}"
-        found = self._database.rows(query) if self._exists else []
+        key = self._key(kind, name)
+        found = self._database.find_state(self._table, key) if self._exists else []
         return understood(*found[0]) if found else None
 
     def put(self, kind: str, name: str, value: str) -> bool:
@@ -33,21 +35,25 @@ class State:
         if not self._exists:
             database.create_state(table)
             self._exists = True
-        texts = {"target": self._target.name, "kind": kind, "name": name, "value": value}
-        texts["written_at"] = datetime.now(UTC).isoformat()
-        row = {"format": str(FORMAT)} | {n: database.literal(text) for n, text in texts.items()}
+        facts = {"format": FORMAT, "value": value, "written_at": datetime.now(UTC).isoformat()}
         # A receipt is never changed, so a role that may only insert can leave one.
-        database.put_state(table, row, () if kind == RECEIPT else ("format", "value", "written_at"))
+        database.put_state(
+            table, self._key(kind, name) | facts, [] if kind == RECEIPT else [*facts]
+        )
         return True
 
     def forget_bookmarks(self) -> None:
         """For a table whose rows are gone, and with them what the bookmarks vouched for."""
         if self._exists and self._database.may_delete(self._table):
-            self._database.delete_state(self._table, self._is(BOOKMARK))
+            self._database.delete_state(
+                self._table, {"target": self._target.name, "kind": BOOKMARK}
+            )
 
-    def _is(self, kind: str) -> str:
-        literal = self._database.literal
-        return f"target = {literal(self._target.name)} AND kind = {literal(kind)}"
+    def _key(self, kind: str, name: str) -> dict[str, str]:
+        if len(name) > LONGEST_NAME:
+            digest = sha256(name.encode()).hexdigest()
+            name = name[: LONGEST_NAME - len(digest)] + digest
+        return {"target": self._target.name, "kind": kind, "name": name}
 
 
 def understood(format: int, value: str) -> str:

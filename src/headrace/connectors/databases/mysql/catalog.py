@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.connectors.databases.dialect import (
     MADE_BY_US,
+    MARK,
     Column,
     Described,
     Index,
@@ -16,7 +17,7 @@ from headrace.connectors.databases.dialect import (
     TableName,
 )
 from headrace.connectors.databases.mysql.connection import Session
-from headrace.connectors.databases.mysql.types import MARK, type_of
+from headrace.connectors.databases.mysql.types import type_of
 from headrace.flow.names import quoted
 
 DRAFT = "_headrace_draft_"

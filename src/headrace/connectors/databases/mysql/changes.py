@@ -13,13 +13,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from hashlib import sha256
 
-from headrace.connectors.databases.dialect import Column, TableName, definitions, name_list
+from headrace.connectors.databases.dialect import MARK, Column, TableName, definitions, name_list
 from headrace.connectors.databases.mysql import catalog
 from headrace.connectors.databases.mysql.connection import Session
-from headrace.connectors.databases.mysql.types import MARK, Declaration
-from headrace.connectors.databases.state import STATE_TABLE
+from headrace.connectors.databases.mysql.types import Declaration
+from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE
 from headrace.flow.names import quoted
 
+_OF_LOADS = f"kind IN {BOOKMARK, RECEIPT}"
 _TYPE = r"""\w+(?:\((?:'(?:[^'\\]|\\.)*'|[\d,])*\))?(?: unsigned)?(?: zerofill)?"""
 _AS_DECLARED = rf"{_TYPE}(?: CHARACTER SET \w+)?(?: COLLATE \w+)?(?:(?: NOT| DEFAULT)? NULL)*"
 _PART_OF_TYPE = rf" COMMENT '{MARK}\w+'| CHECK \(json_valid\(.*\)\)$"
@@ -116,7 +117,9 @@ class Changes:
         session, state = self.session, replace(self.table, name=STATE_TABLE)
         left = [d for d in (self._new, self._copy, self._old) if catalog.exists(session, d)]
         if self._new in left and catalog.exists(session, state):
-            delete_state(session, state, f"target = {session.literal(self.table.name)}")
+            delete_state(
+                session, state, f"target = {session.literal(self.table.name)} AND {_OF_LOADS}"
+            )
         for draft in left:
             session.rows(f"DROP TABLE {draft.sql}")
 
@@ -147,5 +150,6 @@ class Changes:
 
 def delete_state(session: Session, table: TableName, condition: str) -> None:
     """Row by row, since a range would lock gaps, and two loads could then wait for each other."""
-    for (id,) in session.rows(f"SELECT HEX(id) FROM {table.sql} WHERE {condition}"):
-        session.change(f"DELETE FROM {table.sql} WHERE id = x'{id}'")
+    for kind, name in session.rows(f"SELECT kind, name FROM {table.sql} WHERE {condition}"):
+        own = f"kind = {session.literal(kind)} AND name = {session.literal(name)}"
+        session.change(f"DELETE FROM {table.sql} WHERE {condition} AND {own}")

@@ -17,7 +17,7 @@ from headrace.table import types
 from headrace.table.convert import wider
 from headrace.table.types import Type
 
-_LONGEST_NAME = 64
+MOST_CHARACTERS = 64
 _ONLY_IN_MARIADB = ("uuid", "inet4", "inet6")
 
 
@@ -70,8 +70,8 @@ class Columns:
 
 
 def check_name(name: str) -> None:
-    if len(name) > _LONGEST_NAME or name.endswith(" ") or max(name, default="") > "\uffff":
+    if len(name) > MOST_CHARACTERS or name.endswith(" ") or max(name, default="") > "\uffff":
         raise UsageError(
-            f"a name in MySQL has at most {_LONGEST_NAME} characters, none of them beyond U+FFFF, "
+            f"a name in MySQL has at most {MOST_CHARACTERS} characters, none beyond U+FFFF, "
             f"and no space at its end. Rename {name!r}"
         )

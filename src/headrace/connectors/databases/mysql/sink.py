@@ -10,6 +10,7 @@ from pymysql.constants import ER
 
 from headrace.connectors.databases.dialect import (
     MADE_BY_US,
+    ROW_NUMBER,
     Bulk,
     Column,
     Database,
@@ -22,12 +23,12 @@ from headrace.connectors.databases.dialect import (
 from headrace.connectors.databases.mysql import catalog, encoding, hashing
 from headrace.connectors.databases.mysql.bulk import Loader, refusals
 from headrace.connectors.databases.mysql.changes import Changes, delete_state
-from headrace.connectors.databases.mysql.columns import Columns, check_name
+from headrace.connectors.databases.mysql.columns import MOST_CHARACTERS, Columns, check_name
 from headrace.connectors.databases.mysql.connection import Session, code_of, complaint
 from headrace.connectors.databases.mysql.merging import MySqlMerge
 from headrace.connectors.databases.mysql.queries import with_literals
 from headrace.connectors.databases.mysql.types import KEY_BYTES, Declaration
-from headrace.connectors.databases.state import STATE_TABLE
+from headrace.connectors.databases.state import LONGEST_NAME, STATE_TABLE
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
@@ -43,14 +44,12 @@ _LOADING = """SET foreign_key_checks = 1, unique_checks = 1, sql_quote_show_crea
     default_storage_engine = InnoDB, default_tmp_storage_engine = InnoDB
     /*M! , explicit_defaults_for_timestamp = 1, check_constraint_checks = 1 */
     /*M!110602 , innodb_snapshot_isolation = 0 */"""
-_LONGEST_NAME = 64
 _UNINDEXABLE = (ER.BLOB_KEY_WITHOUT_LENGTH, ER.TOO_LONG_KEY, ER.WRONG_SUB_KEY)
 
 
 class MySqlDatabase(Database):
     name = "MySQL"
     staging = TableName(None, "_headrace_staging")
-    counter = "bigint PRIMARY KEY"
     delete = "DELETE t FROM {table} AS t"
     drop_temporary = "DROP TEMPORARY TABLE"
     double = "DOUBLE"
@@ -194,15 +193,19 @@ class MySqlDatabase(Database):
     def add_key(self, table: TableName, key: Sequence[str]) -> None:
         """`create` has, since the rows are stored by their key."""
 
-    def staging_columns(self, columns: Sequence[Column], keys: Sequence[Sequence[str]]) -> str:
-        """A join without an index on either side takes quadratic time."""
+    def create_staging(
+        self, columns: Sequence[Column], key: Sequence[str], lookups: Sequence[Sequence[str]]
+    ) -> None:
         staged = [
             column
             if Declaration.of(column.declared).knows_labels
             else replace(column, declared=self.column_for("label", types.TEXT).declared)
             for column in columns
         ]
-        return ", ".join([definitions(staged), *(f"KEY {_key_on(staged, key)}" for key in keys)])
+        # A join without an index on either side takes quadratic time.
+        parts = [definitions(staged), f"{ROW_NUMBER} bigint PRIMARY KEY"]
+        parts += [f"KEY {_key_on(staged, names)}" for names in lookups]
+        self.rows(f"CREATE TEMPORARY TABLE {self.staging.sql} ({', '.join(parts)})")
 
     def add_column(self, table: TableName, column: Column) -> None:
         self._locked.add_column(table, column)
@@ -213,7 +216,7 @@ class MySqlDatabase(Database):
     def create_index(self, table: TableName, index: Index) -> None:
         if table == self.staging:  # which has all that it needs, and DDL on it would commit
             return
-        found, name = catalog.describe(self._session, table), index.name[:_LONGEST_NAME]
+        found, name = catalog.describe(self._session, table), index.name[:MOST_CHARACTERS]
         assert found and table == self._locked.draft
         if all(other.name != name for other in found.indexes):
             body = _key_on(found.columns, index.columns) if index.columns else index.body
@@ -241,33 +244,29 @@ class MySqlDatabase(Database):
         return catalog.has_triggers(self._session, table)
 
     def create_state(self, table: TableName) -> None:
-        # A name may be longer than a key can be, so the key is a hash.
         self._session.may(
-            f"""CREATE TABLE IF NOT EXISTS {table.sql} (target varchar(64) NOT NULL,
-            kind varchar(16) NOT NULL, name longtext NOT NULL, format int NOT NULL,
-            value longtext NOT NULL, written_at text NOT NULL, id binary(32) PRIMARY KEY,
-            KEY (target, kind)) COLLATE {self._columns.collation}"""
+            f"""CREATE TABLE IF NOT EXISTS {table.sql} (target varchar({LONGEST_NAME}),
+            kind varchar(16), name varchar({LONGEST_NAME}), format int NOT NULL,
+            value longtext NOT NULL, written_at text NOT NULL, PRIMARY KEY (target, kind, name))
+            ROW_FORMAT DYNAMIC COLLATE {self._columns.collation}"""
         )
 
-    def put_state(self, table: TableName, row: Mapping[str, str], changes: Sequence[str]) -> None:
-        name = f"CONCAT_WS(x'00', {row['target']}, {row['kind']}, {row['name']})"
-        into = f"INTO {table.sql} ({', '.join(row)}, id)"
-        values = f"VALUES ({', '.join(row.values())}, UNHEX(SHA2({name}, 256)))"
-        update = ", ".join(f"{name} = VALUES({name})" for name in changes)
-        if changes:
-            self.change(f"INSERT {into} {values} ON DUPLICATE KEY UPDATE {update}")
+    def put_state(self, table: TableName, row: Mapping[str, Any], changes: Sequence[str]) -> None:
+        into = f"INTO {table.sql} {self.values(row)}"
+        if update := ", ".join(f"{name} = VALUES({name})" for name in changes):
+            self.change(f"INSERT {into} ON DUPLICATE KEY UPDATE {update}")
         else:
-            self.change(f"INSERT IGNORE {into} {values}")
+            self.change(f"INSERT IGNORE {into}")
 
-    def delete_state(self, table: TableName, condition: str) -> None:
-        delete_state(self._session, table, condition)
+    def delete_state(self, table: TableName, key: Mapping[str, str]) -> None:
+        delete_state(self._session, table, self.equal(key))
 
     def may_keep_state(self, table: TableName) -> bool:
-        nothing = f"INSERT IGNORE INTO {table.sql} (id) SELECT '' FROM DUAL WHERE FALSE"
+        nothing = f"INSERT IGNORE INTO {table.sql} (kind) SELECT '' FROM DUAL WHERE FALSE"
         return self.exists(table) and self._session.may(nothing)
 
     def may_delete(self, table: TableName) -> bool:
-        return self._session.may(f"DELETE FROM {table.sql} WHERE FALSE AND id = ''")
+        return self._session.may(f"DELETE FROM {table.sql} WHERE FALSE AND kind = ''")
 
     @property
     def _locked(self) -> Changes:

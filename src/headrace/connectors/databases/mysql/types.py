@@ -11,13 +11,11 @@ from functools import lru_cache
 
 import pyarrow as pa
 
+from headrace.connectors.databases.dialect import MARK
 from headrace.table import types
 from headrace.table.types import Meaning, Native, Type
 
 DIALECT = "mysql"
-MARK = "headrace.1 "
-"""Begins the comment of a column whose type does not say all."""
-
 KEY_BYTES = 3072
 _MOST_SCALE = 30
 _LABEL = r"'((?:[^'\\]|''|\\.)*)'"

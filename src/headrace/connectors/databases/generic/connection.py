@@ -1,0 +1,100 @@
+"""An engine for a URL, and its errors in plain words."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+
+from headrace.connectors.databases.dialect import RefusedError
+from headrace.connectors.databases.queries import bound, parameters_in
+from headrace.connectors.location import Location
+from headrace.flow.errors import HeadraceError, UsageError
+
+_IN_UTC = {
+    "postgresql": "SET TimeZone = 'UTC'",
+    **dict.fromkeys(["mysql", "mariadb"], "SET time_zone = '+00:00'"),
+    "oracle": "ALTER SESSION SET TIME_ZONE = 'UTC'",
+}
+
+
+@contextmanager
+def engine_for(location: Location) -> Iterator[sa.Engine]:
+    # No error is chained, since it may quote the URL.
+    try:
+        url = sa.make_url(location.text)
+        if "@" in f"{url.host}{url.database}":
+            raise ValueError
+        engine = sa.create_engine(url, hide_parameters=True)
+    except sa.exc.NoSuchModuleError:
+        raise UsageError(f"SQLAlchemy has no driver for {location.scheme}://") from None
+    except ImportError as error:
+        raise HeadraceError(
+            f"{location.scheme}:// needs a driver that is not installed: {error}"
+        ) from None
+    except (sa.exc.ArgumentError, ValueError):
+        raise UsageError(
+            f"{location} is not a valid URL. Write special characters in a password as %40 for @, "
+            "%2F for / and %25 for %"
+        ) from None
+    if engine.dialect.is_async:
+        raise UsageError(f"{location.scheme}:// is an asynchronous driver. Name another")
+    try:
+        with explained(location):
+            yield engine
+    finally:
+        engine.dispose()
+
+
+def connect(engine: sa.Engine, location: Location) -> sa.Connection:
+    try:
+        connection = engine.connect()
+    except (sa.exc.SQLAlchemyError, OSError, TypeError, ValueError) as error:
+        raise HeadraceError(f"cannot connect to {location}: {complaint(error)}") from None
+    if statement := _IN_UTC.get(engine.dialect.name):
+        connection.exec_driver_sql(statement)
+        connection.commit()
+    return connection
+
+
+@contextmanager
+def explained(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except sa.exc.SQLAlchemyError as error:
+        raise HeadraceError(f"{location}: {complaint(error)}") from error
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        is_typed = isinstance(error, sa.exc.IntegrityError | sa.exc.DataError)
+        if not is_typed and not _state(error).startswith(("22", "23")):
+            raise
+        raise RefusedError(complaint(error)) from None
+
+
+def complaint(error: Exception) -> str:
+    """The driver's own words, without the statement."""
+    cause = getattr(error, "orig", None) or error
+    return str(_fields(cause).get("M") or cause).strip().partition("\n")[0]
+
+
+def with_values(sql: str, values: Mapping[str, Any]) -> sa.TextClause:
+    """A user's SQL, in which `$name` is a parameter and a colon is only a colon."""
+    text = bound(re.sub(":", r"\\:", sql), " :{} ".format)
+    return sa.text(text).bindparams(**{name: values[name] for name in parameters_in(sql)})
+
+
+def _state(error: sa.exc.DBAPIError) -> str:
+    """The standard's code, where the driver has not chosen its exception by it."""
+    cause = error.orig or error
+    return str(getattr(cause, "sqlstate", None) or _fields(cause).get("C"))
+
+
+def _fields(error: BaseException) -> Mapping[str, str]:
+    """pg8000 gives the server's message as it came."""
+    return error.args[0] if error.args and isinstance(error.args[0], dict) else {}
