@@ -15,8 +15,8 @@ from headrace.workflows.document import Node
 
 _DOTTED = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*"
 
-_homes: dict[str, Path] = {}
-"""The modules that were found beside a workflow, each with its folder."""
+_folders: set[Path] = set()
+"""Those of the workflows that this process has loaded."""
 
 
 def called(node: Node, folder: Path) -> Any:
@@ -37,7 +37,7 @@ def called(node: Node, folder: Path) -> Any:
 
 
 def imported(node: Node, name: str, folder: Path) -> ModuleType:
-    look_in(folder, name.partition(".")[0])
+    look_in(folder)
     try:
         return import_module(name)
     except (Exception, SystemExit) as error:
@@ -46,26 +46,37 @@ def imported(node: Node, name: str, folder: Path) -> ModuleType:
 
 def imported_anew(path: Path) -> ModuleType:
     """From its source, since bytecode is kept by the second and would miss a quick edit."""
-    look_in(path.parent, path.stem)
+    look_in(path.parent)
     module = ModuleType(path.stem)
     module.__file__ = str(path)
     # Under its own name, pickle and worker processes find its functions. Not if that is taken.
-    if path.stem not in sys.modules or _homes.get(path.stem) == path.parent:
+    if path.stem not in sys.modules or _home_of(path.stem) == path.parent:
         sys.modules[path.stem] = module
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     return module
 
 
-def look_in(folder: Path, package: str = "") -> None:
+def look_in(folder: Path) -> None:
     """The folder stays on the path, for late imports and for worker processes."""
-    if sys.path[:1] != [str(folder)]:
-        sys.path.insert(0, str(folder))
     invalidate_caches()
+    if sys.path[:1] == [str(folder)] and folder in _folders:
+        return
+    sys.path.insert(0, str(folder))
+    _folders.add(folder)
     # Another workflow's module of the same name must not stand in for this one's.
-    if _homes.get(package, folder) != folder:
-        del _homes[package]
-        for name in [name for name in sys.modules if name.partition(".")[0] == package]:
-            del sys.modules[name]
-    is_beside = Path(folder, package).is_dir() or Path(folder, f"{package}.py").exists()
-    if package and is_beside and package not in sys.modules:
-        _homes[package] = folder
+    beside = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
+    others = {name for name in beside if _home_of(name) in _folders - {folder}}
+    for name in [name for name in sys.modules if name.partition(".")[0] in others]:
+        del sys.modules[name]
+
+
+def _home_of(package: str) -> Path | None:
+    """The folder that an imported module or package was found in."""
+    module = sys.modules.get(package)
+    # A package without an __init__.py would look its path up anew, so its modules are asked.
+    inner = (one for name, one in list(sys.modules.items()) if name.startswith(f"{package}."))
+    for one in [module, *inner] if module else ():
+        if file := getattr(one, "__file__", None):
+            depth = one.__name__.count(".") + (Path(file).stem == "__init__")
+            return Path(file).parents[depth]
+    return None

@@ -55,7 +55,7 @@ class Worker:
         self._children: dict[str, Child] = {}
         self._unannounced: list[Entry] = []
         self._alerts = ThreadPoolExecutor(2, "headrace-alerts")
-        self._stops = 0
+        self._stops, self._is_draining = 0, False
         self._next_round = self._trusts_leases_from = 0.0
         self._trouble: str | None = None
 
@@ -76,7 +76,7 @@ class Worker:
 
     def _turn(self) -> bool:
         """Whether there is more to do."""
-        self._hand_back()
+        self._heed_stops()
         try:
             self._collect()
             if time.monotonic() >= self._next_round or not self._catalog.is_settled:
@@ -130,7 +130,10 @@ class Worker:
         elif self._stops and found[0]["status"] == Status.PAUSED:
             child.kill("its worker stopped while it was paused")
 
-    def _hand_back(self) -> None:
+    def _heed_stops(self) -> None:
+        if self._stops and self._children and not self._is_draining:
+            self._is_draining = True
+            _log.info("draining: no more runs start. Stop it again to hand back those at work")
         for child in self._children.values() if self._stops > 1 else ():
             child.kill("its worker was stopped")
 
