@@ -23,6 +23,7 @@ lint: $(VENV)/.developing
 
 torture: $(VENV)/.developing
 	TORTURE_ROUNDS=40 TORTURE_SEEDS=3 $(BIN)/pytest -q tests/replication/test_torture.py
+	TORTURE_RUNS=1000 $(BIN)/pytest -q -rP tests/runs/test_workers.py -k each_queued
 
 bench: $(VENV)/.developing $(PEERS)/.installed
 	$(BIN)/python -m benchmarks --peers $(PEERS)/bin/python $(ARGS)
@@ -36,7 +37,7 @@ $(VENV)/.developing: $(VENV)/.installed $(REQUIREMENTS)
 	$(BIN)/pip install -q $(addprefix -r ,$(REQUIREMENTS))
 	touch $@
 
-$(PEERS)/.installed: requirements/peers.txt
+$(PEERS)/.installed: $(wildcard requirements/*peers.txt)
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install -q -r requirements/peers.txt
+	$(PEERS)/bin/pip install -q $(addprefix -r ,$^)
 	touch $@

@@ -7,12 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 import headrace
-from benchmarks import composition, formats, syncing
+from benchmarks import api, composition, formats, running, shaping, storing, syncing
 from benchmarks.copying import COPIES, Track, sql
 from benchmarks.workloads import workloads
 from tests.support.servers import postgres
 
-RACES = [*COPIES, "sync", "small_tables", "composition", "formats"]
+WITHOUT_SERVER = {"composition": composition, "formats": formats, "storing": storing}
+RACES = [*COPIES, "sync", "small_tables", *WITHOUT_SERVER, "shaping", "api", "runs"]
 SHAPES = [workload.name for workload in workloads(0)]
 
 parser = argparse.ArgumentParser("make bench ARGS=")
@@ -45,7 +46,13 @@ with postgres(TimeZone="UTC") as server, tempfile.TemporaryDirectory() as name:
     results = list(on_each_shape(server.url, folder))
     if "small_tables" in given.races:
         results += syncing.small_tables(server.url, folder, given.peers, given.rounds)
-    for name, module in {"composition": composition, "formats": formats}.items():
+    for name, module in WITHOUT_SERVER.items():
         if name in given.races:
             results += module.races(given.peers, folder, given.rows, given.rounds)
+    if "shaping" in given.races:
+        results += shaping.races(server.url, given.peers, folder, given.rows, given.rounds)
+    if "api" in given.races:
+        results += api.races(server.url, folder, given.peers, given.rows, given.rounds)
+    if "runs" in given.races:
+        results += running.races(server.url, folder, given.rounds)
 sys.exit(0 if all(results) else "Headrace failed, or its output differs from its input.")

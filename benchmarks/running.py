@@ -26,11 +26,15 @@ def races(server, folder, rounds):
         usual, os.environ["HEADRACE_STORE"] = os.environ["HEADRACE_STORE"], str(store)
         fill()
         queries = ["list", "list --status failed", "list --workflow w7 --json", "stats"]
-        runners = [Runner(f"headrace runs {q}"[:24], [*HEADRACE, "runs", *q.split()]) for q in queries]
+        runners = [
+            Runner(f"headrace runs {q}"[:24], [*HEADRACE, "runs", *q.split()]) for q in queries
+        ]
         results.append(race(f"{STORED_RUNS:,} runs in {name}", runners, rounds))
         print(f"  history of a step       {history_of_a_step(rounds) * 1000:7.2f} ms")
         waits = waits_in_queue(folder)
-        print(f"  from submit to a step   {statistics.median(waits):7.2f} s, at most {max(waits):.2f}")
+        print(
+            f"  from submit to a step   {statistics.median(waits):7.2f} s, at most {max(waits):.2f}"
+        )
         os.environ["HEADRACE_STORE"] = usual
     return results
 
@@ -69,7 +73,10 @@ def waits_in_queue(folder, count=20):
     (flows / "a.yaml").write_text("steps: [read: in.csv, write: {to: out.csv, mode: replace}]")
     with subprocess.Popen([*HEADRACE, "worker", flows, "--log-level", "error"]) as worker:
         try:
-            runs = [hr.dispatch(ShowRun(hr.submit(flows / "a.yaml").id, wait=60)) for _ in range(count + 1)]
+            runs = [
+                hr.dispatch(ShowRun(hr.submit(flows / "a.yaml").id, wait=60))
+                for _ in range(count + 1)
+            ]
         finally:
             worker.terminate()
     # The first has waited for the worker to start as well.
