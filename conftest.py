@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 from tests.support import servers
 from tests.support.targets import Database, File
 
-pytest_plugins = ["tests.support.own_connectors"]
+pytest_plugins = ["tests.support.buckets", "tests.support.sftp", "tests.support.own_connectors"]
 
 settings.register_profile(
     "seeded",

@@ -1,5 +1,6 @@
 """The races of `store`: in each kind of place, beside that place's plain client library."""
 
+import os
 import shutil
 import sys
 from decimal import Decimal
@@ -12,6 +13,7 @@ import headrace as hr
 from benchmarks.copying import sql
 from benchmarks.racing import Runner, race
 from benchmarks.storing_runners import item
+from tests.support.buckets import BUCKET, s3
 from tests.support.redis_server import running_redis
 from tests.support.servers import postgres
 
@@ -21,11 +23,13 @@ RUNNERS = Path(__file__).with_name("storing_runners.py")
 def races(peers_python, folder: Path, rows: int, rounds: int) -> list[bool]:
     """The client libraries are those that Headrace uses, so no peer's Python is needed."""
     folder = folder / "storing"
-    with postgres() as server, running_redis() as redis_url:
+    with postgres() as server, running_redis() as redis_url, s3() as bucket:
+        os.environ.update(bucket.environment)
         # For each: its place, its plain client, and the share of the rows that it is raced on.
         places = {
             "memory": ("memory://race", "dict", 0.2),
             "a folder": (folder / "documents", "open", 0.02),
+            "S3": (f"s3://{BUCKET}/documents", "s3fs", 0.002),
             "SQLite": (folder / "documents.sqlite", "sqlite3", 0.2),
             "DuckDB": (folder / "documents.duckdb", "duckdb", 0.2),
             "Postgres": (f"{server.url}/postgres", "psycopg", 0.2),
@@ -35,6 +39,8 @@ def races(peers_python, folder: Path, rows: int, rounds: int) -> list[bool]:
         def reset():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
+            if stale := bucket.fs.find(BUCKET):
+                bucket.fs.rm(stale)
             sql(f"{server.url}/postgres", "DROP TABLE IF EXISTS documents")
             with redis.Redis.from_url(redis_url) as client:
                 client.flushall()

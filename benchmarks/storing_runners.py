@@ -65,6 +65,13 @@ def by_open(place, items):
             list(pool.map(write, batch, batch.values()))
 
 
+def by_s3fs(place, items):
+    from s3fs import S3FileSystem
+
+    for batch in _batches(items):
+        S3FileSystem().pipe({f"{place}/{key}.json": text.encode() for key, text in batch.items()})
+
+
 def by_sqlite3(place, items):
     import sqlite3
 

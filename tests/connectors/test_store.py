@@ -19,6 +19,7 @@ from decimal import Decimal
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pydantic
@@ -30,9 +31,10 @@ from hypothesis import strategies as st
 import headrace as hr
 from headrace.connectors.documents import memory
 from headrace.connectors.documents.keys import name_of
+from tests.support.buckets import KEY, SECRET
 from tests.support.redis_server import PASSWORD, running_redis
 
-KINDS = ["memory", "folder", "postgres", "sqlite", "duckdb", "redis"]
+KINDS = ["memory", "folder", "s3", "sftp", "postgres", "sqlite", "duckdb", "redis"]
 TWO = [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}]
 
 
@@ -65,6 +67,13 @@ def make_shelf(request, make_target):
         if kind == "folder":
             folder = Path("a", "docs")
             return Shelf(folder, lambda: [p.read_bytes() for p in Path().rglob("*.json")])
+        if kind == "s3":
+            url, fs = request.getfixturevalue("bucket"), request.getfixturevalue("s3_server").fs
+            return Shelf(f"{url}/docs", lambda: list(map(fs.cat_file, fs.find(f"{url}/docs"))))
+        if kind == "sftp":
+            url = request.getfixturevalue("sftp_folder")
+            files = Path(urlsplit(url).path, "docs").iterdir
+            return Shelf(f"{url}/docs", lambda: [path.read_bytes() for path in files()])
         if kind == "redis":
             client = redis.Redis.from_url(url := request.getfixturevalue("redis_url"))
             request.addfinalizer(client.close)
@@ -495,6 +504,17 @@ def test_redis_has_a_key_for_each_document_and_keeps_its_password_secret(redis_u
             error = str(hr.store(url).attempt(TWO).error)
             assert reason in error
             assert PASSWORD not in error
+
+
+def test_a_bucket_takes_its_keys_as_options_and_keeps_them_secret(bucket, s3_server, monkeypatch):
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    keys = {"key": KEY, "secret": SECRET}
+    hr.store(bucket, endpoint=s3_server.endpoint, storage_options=keys).run(TWO)
+    assert s3_server.fs.cat_file(f"{bucket}/1.json") == b'{"id":1,"v":"a"}'
+    wrong = hr.store(bucket, storage_options=keys | {"secret": "a-wrong-secret"})
+    outcome = wrong.attempt(TWO, inputs={"given": "a-wrong-secret"})
+    assert "Check the credentials" in str(outcome.error)
+    assert outcome.run.inputs == {"given": "***"}
 
 
 def test_a_workflow_file_stores_beside_itself(cli):

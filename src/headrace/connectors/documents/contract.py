@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
+from headrace.connectors.files.storage_options import StorageOptions
 from headrace.flow.errors import UsageError
 
 Documents = Mapping[str, bytes]
@@ -12,7 +12,9 @@ Documents = Mapping[str, bytes]
 
 @dataclass(frozen=True, kw_only=True)
 class StoreOptions:
-    pass
+    @property
+    def secrets(self) -> dict[str, str]:
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +23,8 @@ class FolderOptions(StoreOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BucketOptions(StoreOptions):
-    storage_options: dict[str, Any] = field(default_factory=dict, repr=False)
+class BucketOptions(StorageOptions, FolderOptions):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from headrace.connectors.documents.contract import Documents, FolderOptions, Store, fresh
-from headrace.connectors.documents.keys import name_of
+from headrace.connectors.documents.keys import file_name
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context
@@ -33,7 +33,9 @@ class _Folder(Store):
 
     def add(self, documents: Documents, *, all_or_none: bool) -> Collection[str]:
         with self._locked() as folder:
-            taken = {key for key in documents if os.path.lexists(f"{self._folder}/{_file(key)}")}
+            taken = {
+                key for key in documents if os.path.lexists(f"{self._folder}/{file_name(key)}")
+            }
             _write(folder, fresh(documents, taken, all_or_none))
         return taken
 
@@ -41,7 +43,7 @@ class _Folder(Store):
         found = {}
         for key in keys:
             with suppress(FileNotFoundError):
-                found[key] = (self._folder / _file(key)).read_bytes()
+                found[key] = (self._folder / file_name(key)).read_bytes()
         return found
 
     @contextmanager
@@ -56,10 +58,6 @@ class _Folder(Store):
                 os.close(folder)
 
 
-def _file(key: str) -> str:
-    return f"{name_of(key)}.json"
-
-
 def _write(folder: int, documents: Documents) -> None:
     def write_share(writer: int) -> None:
         # Under the lock each writer has one draft, so the next run takes over what a kill left.
@@ -70,7 +68,7 @@ def _write(folder: int, documents: Documents) -> None:
                     file.write(document)
                     file.flush()
                     os.fsync(file.fileno())
-                os.replace(draft, _file(key), src_dir_fd=folder, dst_dir_fd=folder)
+                os.replace(draft, file_name(key), src_dir_fd=folder, dst_dir_fd=folder)
         finally:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)

@@ -70,6 +70,10 @@ def _is_blank(value: object) -> bool:
     return value is None or value != value  # NaN is how data frames say "missing"
 
 
+def file_name(key: str) -> str:
+    return f"{name_of(key)}.json"
+
+
 def name_of(key: str) -> str:
     """Distinct for distinct keys even where case is ignored, and safe as a file's name.
 

@@ -32,6 +32,7 @@ class Place:
         kind = _kind_of(self.location)
         name, declared = KINDS[kind]
         self._options = checked_options(declared, options, f"a store in {name}")
+        self.secrets = passwords_in(self.location.text) | self._options.secrets
         try:
             self._opened: _Opener = import_module(f"{__package__}.{kind}").opened
         except ModuleNotFoundError as error:
@@ -44,7 +45,7 @@ class Place:
 
     def announced(self, context: Context) -> str:
         """Its name for messages and records."""
-        context.secrets.update(passwords_in(self.location.text))
+        context.secrets.update(self.secrets)
         table = getattr(self._options, "table", None)
         note_written(self.location, context, table)
         return context.mask(f"{table} in {self.location}" if table else str(self.location))
@@ -56,6 +57,8 @@ class Place:
 def _kind_of(location: Location) -> str:
     if location.scheme in ("memory", "redis", "rediss"):
         return "memory" if location.scheme == "memory" else "redis"
+    if location.is_remote:
+        return "bucket"
     from headrace.connectors.replicas import database_connector, is_folder
 
     if is_folder(location):

@@ -109,6 +109,7 @@ class _Store(Step[Any, Any]):
     def __post_init__(self) -> None:
         self.description = f"Store in {self.place.location}"
         self.gives = int if self.returns is Returns.COUNT else Any
+        self.secrets = self.place.secrets
         self.calls = [self.id] if self.id else []
 
     def apply(self, value: Any, context: Context) -> Any:
