@@ -35,7 +35,7 @@ def open_source(
         from headrace.connectors.replicas.staged import StagedReader
 
         return StagedReader.opened(custom.for_all_tables(location, options), context)
-    return database_connector(location).reader(location, lock_timeout, context)
+    return database_connector(location).sync_reader(location, lock_timeout, context)
 
 
 def is_folder(location: Location) -> bool:
@@ -60,4 +60,10 @@ def open_replica(
         from headrace.connectors.replicas.folder import FolderReplica
 
         return FolderReplica.opened(location, format, lock_timeout, context)
-    return DatabaseReplica.opened(database_connector(location), location, lock_timeout, context)
+    connector = database_connector(location)
+    if not connector.can_be_replica:
+        raise UsageError(
+            f"{location} is reached through {connector.name}, so it cannot be the target of a "
+            "sync or a verify. Copy each table with a key"
+        )
+    return DatabaseReplica.opened(connector, location, lock_timeout, context)

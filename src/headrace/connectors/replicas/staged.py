@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Protocol
 
 from headrace.connectors.contract import Mode
-from headrace.connectors.custom.adapter import Bound
 from headrace.connectors.databases.connector import TableOptions
 from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.duckdb import DuckDb
@@ -24,10 +24,23 @@ from headrace.table.plan import Table
 from headrace.table.spool import Spool, Spooled
 
 
+class Tables(Protocol):
+    """A source. `at` gives it for one table, which `key` and `rows` are about."""
+
+    @property
+    def location(self) -> Location: ...
+    @property
+    def identity(self) -> str: ...
+    def tables(self, context: Context) -> list[str]: ...
+    def at(self, table: str) -> Tables: ...
+    def key(self, context: Context) -> tuple[str, ...]: ...
+    def rows(self, context: Context) -> Table: ...
+
+
 class StagedReader(DuckDbReader):
     """It has no connection before `freeze`, which is when the source is read."""
 
-    def __init__(self, source: Bound, has_keys: bool, context: Context, stack: ExitStack) -> None:
+    def __init__(self, source: Tables, has_keys: bool, context: Context, stack: ExitStack) -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-"))
         Reader.__init__(self, Location(source.location.text, path=Path(folder, "copy.duckdb")))
         self._source, self._has_keys, self._context, self._stack = source, has_keys, context, stack
@@ -35,7 +48,9 @@ class StagedReader(DuckDbReader):
 
     @staticmethod
     @contextmanager
-    def opened(source: Bound, context: Context, *, has_keys: bool = True) -> Iterator[StagedReader]:
+    def opened(
+        source: Tables, context: Context, *, has_keys: bool = True
+    ) -> Iterator[StagedReader]:
         with ExitStack() as stack:
             yield StagedReader(source, has_keys, context, stack)
 
