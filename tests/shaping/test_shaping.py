@@ -81,7 +81,7 @@ def test_sql_keeps_values_exact():
 @pytest.mark.parametrize(
     ("query", "said"),
     [
-        ("FROM read_csv('in.csv')", "disabled"),
+        ("FROM input, read_csv('in.csv')", "disabled"),
         ("SELECT idd FROM input", 'Candidate bindings: "id"'),
     ],
 )
@@ -198,3 +198,10 @@ def test_sql_starts_over_on_a_wrong_guess(monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 8)
     query = hr.sql("SELECT count(*) AS n, max(k) AS k FROM input")
     assert rows("k\n" + "1\n" * 30 + "x\n", query) == "n,k\n31,x\n"
+
+
+def test_a_query_that_does_not_read_input_starts_afresh_and_drops_no_table():
+    reading, other = hr.read([{"id": 1}]), hr.sql("SELECT 2 AS input")
+    assert (reading >> hr.write("out.csv") >> other).run().to_pylist() == [{"input": 2}]
+    assert "would drop the table" in str((reading >> other).attempt().error)
+    assert hr.sql("SELECT (SELECT max(id) FROM Input)").takes is hr.Table

@@ -388,3 +388,8 @@ def test_a_cancel_between_rows_commits_nothing():
     go_on.set()
     assert handle.wait(30) and handle.status == "cancelled"
     assert (handle.run["wait"].counts.done, Path("out.csv").exists()) == (1, False)
+
+
+def test_a_failure_of_derive_tells_the_arguments():
+    step = hr.read([{"a": 1, "b": 1, "c": 5}, {"a": 2, "b": 0}]) >> hr.derive(q=lambda a, b: a // b)
+    assert step.attempt().error.row == "{'a': 2, 'b': 0}"

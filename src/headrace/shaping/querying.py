@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from types import NoneType
 from typing import Annotated, Any
 
 from headrace.connectors.databases.queries import parameters_in, subquery
@@ -44,9 +45,9 @@ def sql(
 
 class _Sql(Step[Any, Table]):
     def __init__(self, query: str, sources: Sources, values: Mapping[str, object]) -> None:
-        from headrace.table.syntax import check_query  # DuckDB takes 0.1 s to load
+        from headrace.table.syntax import checked_query  # DuckDB takes 0.1 s to load
 
-        check_query(query)
+        self.takes = Table if INPUT in checked_query(query) else NoneType
         if find(INPUT, sources):
             raise UsageError(
                 f"{INPUT!r} is the rows that reach the step. Give the source another name"
@@ -64,8 +65,12 @@ class _Sql(Step[Any, Table]):
         context.state.details["reshapes"] = True
         made = (require_table(part(None), self.name) for part in context.parts)
         tables = dict(zip(self.names, made, strict=True))
-        if value is not None:
+        if self.takes is Table:
             tables[INPUT] = require_table(value, self.name)
+        elif isinstance(value, Table):
+            raise UsageError(
+                f"the query does not read {INPUT}, so it would drop the table before it"
+            )
         given = {**context.inputs, **self.values}
         values = {name: given[name] for name in parameters_in(self.query)}
         queried = _Queried(self.query, tables, values)

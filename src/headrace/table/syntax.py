@@ -42,21 +42,24 @@ def parse_expression(sql: str) -> Node:
     return nodes[0]
 
 
-def check_query(sql: str) -> None:
+def checked_query(sql: str) -> set[str]:
+    """The names of the tables that it reads, in lower case."""
     statement = _serialized(sql)
     if statement["error"] and "Only SELECT" not in statement["error_message"]:
         raise UsageError(f"cannot understand the query: {statement['error_message']}")
     if len(statement.get("statements", ())) != 1:
         hint = ". A PIVOT must list its values, as in ON size IN ('S', 'M')"
         raise UsageError("sql takes one SELECT statement" + hint * ("pivot" in sql.lower()))
+    return {node["table_name"].lower() for node in walk(statement, "table_name")}
 
 
-def walk(tree: Any) -> Iterator[Node]:
-    if isinstance(tree, dict) and "class" in tree:
+def walk(tree: Any, having: str = "class") -> Iterator[Node]:
+    """The nodes that have this key. Those of an expression have a class."""
+    if isinstance(tree, dict) and having in tree:
         yield tree
     if isinstance(tree, dict | list):
         for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from walk(child)
+            yield from walk(child, having)
 
 
 def rewritten(tree: Node, change: Callable[[Node, Node | None], str | None]) -> str:

@@ -91,7 +91,11 @@ class Derived:
     def _values(self, columns: Sequence[Any], batch: Batch, context: Context) -> list[Any]:
         def locate(error: Exception, index: int, _: Any) -> Exception:
             place = "the rows from " * self._is_whole + batch.origin.place(index)
-            return blame(context.state.name, error).at(f"{place}, column {self._name!r}")
+            failure = blame(context.state.name, error).at(f"{place}, column {self._name!r}")
+            if not self._is_whole:
+                given = zip(self._parameters, columns, strict=True)
+                failure.row = failure.row or repr({one.name: own[index] for one, own in given})
+            return failure
 
         function = self.call.plain(context) or partial(self.call, context)
         items = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
