@@ -11,7 +11,7 @@ import redis
 
 import headrace as hr
 from benchmarks.copying import sql
-from benchmarks.racing import Runner, race
+from benchmarks.racing import Runner, race, run_once
 from benchmarks.storing_runners import item
 from tests.support.buckets import BUCKET, s3
 from tests.support.redis_server import running_redis
@@ -53,6 +53,8 @@ def races(peers_python, folder: Path, rows: int, rounds: int) -> list[bool]:
                 Runner(who, [sys.executable, "-P", RUNNERS, who, place, count], check)
                 for who in ("headrace", client)
             ]
+            if name == "S3":  # a new server keeps its first writer waiting
+                run_once(runners[0])
             results.append(race(f"{count:,} documents into {name}", runners, rounds, reset))
     shutil.rmtree(folder)
     return results

@@ -242,14 +242,16 @@ def test_secrets_stay_out_of_errors_and_the_history(cli):
     @hr.connector("mine")
     class Mine(hr.Source):
         api_key: str
+        headers: dict[str, str]
 
         def read(self):
-            raise PermissionError(f"{self.url} refuses {self.api_key}")
+            raise PermissionError(f"{self.url} refuses {self.api_key} and {self.headers}")
 
-    outcome = hr.read("mine://ann:hunter2@host", api_key="k-123").attempt(record=True)
-    assert "mine://ann:***@host refuses ***" in str(outcome.error)
+    source = hr.read("mine://ann:hunter2@host", api_key="k-123", headers={"Cookie": "id=cookie-9"})
+    outcome = source.attempt(record=True)
+    assert "mine://ann:***@host refuses *** and {'Cookie': '***'}" in str(outcome.error)
     [run] = json.loads(cli("runs", "list", "--json").stdout)
-    assert not re.search("hunter2|k-123", json.dumps(run))
+    assert not re.search("hunter2|k-123|cookie-9", json.dumps(run))
 
 
 async def async_rows(self):

@@ -58,14 +58,15 @@ def test_a_source_without_tables_or_a_key_is_one_table():
 
     assert synced("ticks://", "lake", read={"most": "3"}) == {"ticks": ("created", 3, 0, 0)}
     assert hr.read("lake/ticks.parquet").run().to_arrow()["n"].to_pylist() == [0, 1, 0]
-    with fails('has it from ticks in ticks:// {"most": 3}'):
+    with fails("has it from ticks in ticks:// with the options"):
         synced("ticks://", "lake", read={"most": 1})
 
 
 def test_a_new_credential_makes_no_new_source():
     TABLES["a", "t"] = TWO
-    synced("rows://a", "b.sqlite", read={"token": "first-token"})
-    assert synced("rows://a", "b.sqlite", read={"token": "second"})["t"][0] == "unchanged"
+    for token, action in [("first-token", "created"), ("second-token", "unchanged")]:
+        read = {"token": token, "headers": {"Authorization": f"Bearer {token}", "Shop": "de"}}
+        assert synced("rows://a", "b.sqlite", read=read)["t"][0] == action
     assert b"first-token" not in Path("b.sqlite").read_bytes()
 
 

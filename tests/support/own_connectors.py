@@ -20,6 +20,7 @@ class Rows(hr.Source, hr.Sink):
     table: str
     keyed: bool = True
     token: str = ""
+    headers: dict[str, str] | None = None
     modes = ("append", "replace", "merge")
 
     def tables(self):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -21,6 +21,7 @@ from headrace.connectors.custom.options import (
     declared_by,
     extended,
     secrets_among,
+    without_secrets,
 )
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
@@ -41,20 +42,19 @@ class Bound:
     values: Mapping[str, Any]
 
     def instance(self, context: Context) -> Any:
-        context.secrets.update(dict.fromkeys(secrets_among(self.values).values(), "***"))
+        context.secrets.update(secrets_among(self.values))
         return self.kind(self.location.text, context, **self.values)
 
     @property
     def identity(self) -> str:
-        """Without credentials, and the same for each of its tables."""
-        left_out = ["table", *secrets_among(self.values)]
+        """The same for each of its tables, and with a new credential. A bookmark holds it."""
         chosen = {
             name: value
-            for name, value in self.values.items()
-            if name not in left_out and value != getattr(self.kind, name, None)
+            for name, value in without_secrets(self.values).items()
+            if name != "table" and value != getattr(self.kind, name, None)
         }
-        described = json.dumps(chosen, sort_keys=True, default=str)
-        return f"{self.location} {described}" if chosen else str(self.location)
+        digest = sha256(json.dumps(chosen, sort_keys=True, default=str).encode()).hexdigest()
+        return str(self.location) + f" with the options {digest[:12]}" * bool(chosen)
 
     def at(self, table: str) -> Bound:
         has_tables = "table" in self.values
@@ -78,11 +78,11 @@ class Bound:
         return settled(result, context) if isawaitable(result) else result
 
     def rows(self, context: Context) -> Table:
-        """What can be read only once is read now, to its end."""
+        """What is not in memory is read now, to its end."""
         from headrace.table.memory import in_memory
 
         data = self._read(context)
-        if hasattr(data, "__arrow_c_stream__") or not isinstance(data, Iterator | AsyncIterator):
+        if hasattr(data, "__arrow_c_stream__") or isinstance(data, list | tuple):
             return in_memory(data)
         with _closed(synchronous(data, context, owned=True)) as rows:
             return in_memory(_stoppable(rows, context))

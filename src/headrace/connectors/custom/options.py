@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar, get_origin, get_type_hints
 
 from headrace.connectors.contract import ReadOptions, WriteOptions
 from headrace.flow.errors import UsageError
-from headrace.flow.secrets import SECRET_NAME
+from headrace.flow.secrets import SECRET_NAME, masks, may_be_secret
 
 Options = TypeVar("Options", bound=ReadOptions | WriteOptions)
 
@@ -21,7 +21,7 @@ _TAKEN |= {option.name for option in fields(WriteOptions)}
 class _WithSecrets:
     @property
     def secrets(self) -> dict[str, str]:
-        return dict.fromkeys(secrets_among(vars(self)).values(), "***")
+        return secrets_among(vars(self))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +64,30 @@ def extended(base: type[Options], kind: type) -> type[Options]:
 
 
 def secrets_among(values: Mapping[str, Any]) -> dict[str, str]:
-    """By name, the options that no message may show."""
-    return {n: value for n, value in values.items() if _SECRET.search(n) and isinstance(value, str)}
+    """The texts that no message may show, each with its mask."""
+    found = masks(value for name, value in values.items() if _is_secret(name, value))
+    for inner in (value for value in values.values() if isinstance(value, Mapping)):
+        found |= masks(value for name, value in inner.items() if _may_be_secret(name, value))
+    return found
+
+
+def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: {n: v for n, v in value.items() if not _may_be_secret(n, v)}
+        if isinstance(value, Mapping)
+        else value
+        for name, value in values.items()
+        if not _is_secret(name, value)
+    }
+
+
+def _is_secret(name: str, value: object) -> bool:
+    return isinstance(value, str) and bool(_SECRET.search(name))
+
+
+def _may_be_secret(name: object, value: object) -> bool:
+    """In a mapping, such as one of headers, whose names the class did not choose."""
+    return isinstance(value, str) and may_be_secret(str(name), value)
 
 
 def _field(default: Any) -> Any:
