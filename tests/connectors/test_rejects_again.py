@@ -11,7 +11,6 @@ import pytest
 
 import headrace as hr
 from headrace.connectors.files import text
-from headrace.flow.receipts import Receipts
 from tests.connectors.test_rejects import ids, into, kept, source
 
 
@@ -77,20 +76,24 @@ def test_a_table_that_is_read_twice_keeps_its_rejects_once():
     assert kept("id") == [("3", "-1")]
 
 
-def test_a_later_attempt_in_another_process_judges_the_rows_anew():
-    from headrace.flow.interpreter import interpret, new_context
-
-    step, receipts = source("id\n1\n2\n-1\n") >> flaky(2) >> hr.write("out.csv"), Receipts()
-
-    def attempt(number):
-        context = new_context(step, {"rejects": "bad.csv", "max_rejects": "34%"})
-        context.run.id, context.session.receipts = "abc", receipts
-        return interpret(step, None, context.but(attempt=number))
-
-    with pytest.raises(hr.StepError, match="2 rows were rejected"):
-        attempt(1)
-    assert attempt(2).rows == 2
-    assert kept("_reject_run", "id") == [("4", "abc", "-1")]
+def test_the_retry_of_a_recorded_run_judges_anew_what_was_not_committed(cli):
+    Path("a.csv").write_text("id\n1\nx\n")
+    Path("flow.yaml").write_text(
+        """rejects: bad.csv
+max_rejects: 2
+steps:
+  - read: {source: a.csv, types: {id: integer}}
+  - write: a.parquet
+  - read: {source: b.csv, types: {id: integer}}
+  - write: b.parquet"""
+    )
+    Path("b.csv").write_text("id\ny\nz\nw\n")
+    run = json.loads(cli("run", "flow.yaml", "--json", exits=1).stdout)["id"]
+    Path("b.csv").write_text("id\n2\nz\nw\n")
+    assert "3 rows were rejected" in cli("runs", "retry", run, exits=1).stderr
+    Path("b.csv").write_text("id\n2\n3\nw\n")
+    cli("runs", "retry", run)
+    assert kept("_reject_run", "id") == [("3", run, "x"), ("4", run, "w")]
 
 
 def test_a_wrong_guess_rejects_nothing(monkeypatch):
