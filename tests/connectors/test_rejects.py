@@ -152,6 +152,13 @@ def test_earlier_rejects_and_other_files_are_never_overwritten():
     assert "both the target and the rejects" in str(step.attempt(rejects="bad.csv").error)
 
 
+def test_a_step_names_the_file_that_its_rejects_went_to():
+    Path("bad.csv").write_text("somebody's\n")
+    run = (source("id\nx\n") >> hr.cast(id="integer")).attempt(rejects="bad.csv").run
+    files = [step.details.get("rejects_files") for step in run.steps]
+    assert files == [None, [str(Path("bad.2.csv").resolve())]]
+
+
 def test_rows_that_no_source_gave_are_kept_as_they_first_appeared():
     lists = hr.read([{"id": 1, "n": [1, -1, -2]}]) >> hr.flatten("n")
     assert ids(lists >> hr.check("n > 0")) == [1]

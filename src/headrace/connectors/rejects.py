@@ -152,6 +152,10 @@ class RejectsFile:
                 path = self._shelf.write(groups, failed, lambda p: p.name not in read, context)
                 name = self._name if path == self.path else Path(self._name).with_name(path.name)
                 context.notice(f"rejected rows are kept in {name}")
+                written_now = set(groups)
+                for one in (one for one in attempts if not written_now.isdisjoint(one.groups)):
+                    files = one.context.state.details.setdefault("rejects_files", [])
+                    files += {context.mask(str(path))} - set(files)
             self._stale = set()
             for one in attempts:
                 one.flushed = len(one.groups)
