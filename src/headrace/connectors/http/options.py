@@ -152,6 +152,8 @@ class PagingOptions(RequestOptions, ReplyOptions):
         ReplyOptions.__post_init__(self)
         if self.only_new or self.source_column:
             raise UsageError("only_new and source_column are for files. An API has incremental")
+        if self.storage:
+            raise UsageError("endpoint and storage_options are for buckets and SFTP")
         if self.page_size is not None:
             whole_number("page_size", self.page_size)
         self._only_with(self.page_size, "page_size", "limit_param")
