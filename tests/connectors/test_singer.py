@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -19,6 +20,7 @@ from tests.support.web import encode
 PROGRAM = Path(__file__).parent.parent / "support" / "tap.py"
 USERS = {"id": {"type": "integer"}, "name": {"type": ["null", "string"]}}
 URL = "singer://./tap-test"
+BARE = {"table": "users", "catalog_flag": "none"}
 
 
 def entry(name="users", properties=USERS, **more):
@@ -170,11 +172,20 @@ def test_a_replace_another_account_and_a_file_start_from_the_beginning(sqlite):
     tap(schema(), record(id=1), state(at=1))
 
     def has_state(mode, **config):
-        sqlite.load(hr.read(URL, config=config), mode=mode)
+        source = hr.read(URL, config=config, **BARE)
+        sqlite.load(source, mode=mode)
         return "state" in calls()[-1]
 
     assert not has_state("append", shop="a", access_token="old")
-    assert has_state("append", shop="a", access_token="new")
+    with pytest.raises(hr.StepError, match="other credentials") as refused:
+        has_state("append", shop="a", access_token="fresh")
+    [name] = re.findall(r"set bookmark=(\w+)", str(refused.value))
+    sqlite.load(
+        hr.read(URL, config={"access_token": "fresh"}, bookmark=name, **BARE), mode="append"
+    )
+    assert "state" in calls()[-1]
+    assert not has_state("merge", shop="a", access_token="third")
+    assert not has_state("append", shop="b", sandbox=True)
     assert not has_state("append", shop="b")
     assert not has_state("replace", shop="b")
     assert has_state("append", shop="b")
@@ -182,12 +193,62 @@ def test_a_replace_another_account_and_a_file_start_from_the_beginning(sqlite):
     assert "only a database keeps the state" in attempt.run.notices[0]
 
 
-def test_an_append_takes_once_what_an_incremental_tap_repeats(sqlite):
-    described = schema() | {"bookmark_properties": ["name"]}
-    for ids in ([1, 2], [2], [], [2, 3]):
-        tap(described, *(record(id=n, name="tie") for n in ids), state(at="tie"))
-        sqlite.load(hr.read(URL), mode="append")
-    assert [row["id"] for row in sqlite.rows()] == [1, 2, 3]
+def appended(target, runs, key=(), **options):
+    """Each run is the names that the tap sends, and its state."""
+    for names, at in runs:
+        tap(schema(key=key), *(record(name=name) for name in names), state(at=at))
+        target.load(hr.read(URL, **BARE, **options), mode="append")
+    return "".join(row["name"] for row in target.rows())
+
+
+@pytest.mark.parametrize(
+    ("key", "runs", "expected"),
+    [
+        (["name"], [("ab", 1), ("b", 1), ("", 1), ("bc", 2)], "abc"),
+        ([], [("ab", "2024-01-01"), ("abbc", "2024-01-02")], "abbc"),
+        ([], [("abb", "b"), ("bbc", "c")], "abbc"),
+        ([], [("ab", 1), ("ab", 1)], "ab"),
+        ([], [("ab", None), ("ab", None)], "abab"),
+    ],
+    ids=["a key", "a date", "a value", "no progress", "no place"],
+)
+def test_an_append_takes_once_what_a_tap_sends_again(sqlite, key, runs, expected):
+    assert appended(sqlite, runs, key) == expected
+
+
+def test_a_repeat_that_may_be_a_twin_is_the_users_to_judge(sqlite):
+    with pytest.raises(hr.StepError, match="Set repeats=drop"):
+        appended(sqlite, [("ab", 2), ("bc", 4)])
+    assert appended(sqlite, [("bc", 4)], repeats="keep") == "abbc"
+    assert appended(sqlite, [("cd", 5)], repeats="drop") == "abbcd"
+
+
+def test_more_repeats_than_are_remembered_are_refused(sqlite, monkeypatch):
+    monkeypatch.setattr("headrace.connectors.singer.progress.MOST_REMEMBERED", 2)
+    with pytest.raises(hr.StepError, match="more than an append can tell apart"):
+        appended(sqlite, [("abc", 1), ("abc", 1)])
+
+
+def test_a_token_in_the_state_is_not_stored_and_the_tap_may_renew_it(sqlite):
+    Path("config.json").write_text('{"token": "s3cret-old"}')
+    tap(schema(), record(id=1), state(at=1, by="s3cret-new"), renews={"token": "s3cret-new"})
+    for _ in range(2):
+        sqlite.load(hr.read(URL, config="config.json", **BARE), mode="append")
+    assert calls()[-1]["state"] == '{"at":1,"by":"s3cret-new"}'
+    assert "s3cret" not in str(sqlite.sql("SELECT * FROM _headrace_state"))
+
+
+def test_a_workflows_paths_are_relative_to_its_file(cli, tmp_path, monkeypatch):
+    Path("flows").mkdir()
+    monkeypatch.chdir("flows")
+    tap(schema(), record(id=1, name="a"))
+    Path("config.json").write_text("{}")
+    Path("catalog.json").write_text(json.dumps({"streams": [entry()]}))
+    source = f"{{source: '{URL}', config: config.json, catalog: catalog.json}}"
+    Path("w.yaml").write_text(f"steps:\n  - read: {source}\n  - write: out.csv\n")
+    monkeypatch.chdir(tmp_path)
+    cli("run", "flows/w.yaml")
+    assert Path("flows/out.csv").read_text() == "id,name\n1,a\n"
 
 
 def test_a_retry_after_the_commit_appends_nothing_and_skips_nothing(sqlite):

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import ssl
 import subprocess
 import traceback
@@ -121,9 +122,11 @@ def test_a_bookmark_holds_no_credential_and_outlives_a_new_one(api, way, sqlite)
     api.serve(rows_of(2))
     sqlite.load(hr.read(url, incremental="id", **options), mode="append")
     assert is_clean(sqlite.sql("SELECT * FROM _headrace_state"))
-    if "headers" not in options:  # a header of an unknown name may choose an account
-        url, options = json.loads(json.dumps([url, options]).replace("value", "other"))
-    assert sqlite.load(hr.read(url, incremental="id", **options), mode="append").rows == 0
+    url, options = json.loads(json.dumps([url, options]).replace("value", "other"))
+    refused = (hr.read(url, incremental="id", **options) >> sqlite.sink(mode="append")).attempt()
+    [name] = re.findall(r"other credentials.*set bookmark=(\w+)", str(refused.error))
+    renewed = hr.read(url, incremental="id", bookmark=name, **options)
+    assert sqlite.load(renewed, mode="append").rows == 0
 
 
 @pytest.mark.parametrize("client_auth", ["basic", "body"])
@@ -159,7 +162,7 @@ def test_oauth2_gets_a_token_and_another_when_that_is_refused(api, foreign, clie
 def test_oauth2_renews_a_token_before_it_expires(api, foreign):
     foreign.serve({"access_token": "t", "expires_in": 0.0001})
     url = api.serve_in_turn(rows_of(1), [])
-    read(url, paginate="page", token_url=foreign.url, client_id="a", client_secret="b")
+    read(url, paginate="offset", token_url=foreign.url, client_id="a", client_secret="b")
     assert len(foreign.asked) == 2
 
 

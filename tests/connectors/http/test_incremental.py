@@ -1,5 +1,6 @@
 """Each new row arrives once, whatever the server makes of `since`."""
 
+import json
 import operator
 from datetime import UTC, datetime, timedelta
 
@@ -131,3 +132,28 @@ def test_what_cannot_be_incremental_is_refused(api, sqlite, monkeypatch):
     with pytest.raises(hr.StepError, match="more than an append can tell apart"):
         load(sqlite, url)
     assert [load(sqlite, url, mode="merge") for _ in range(2)] == [3, 1]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        lambda key: {"token": key},
+        lambda key: {"user": "api", "password": key},
+        lambda key: {"user": key, "password": "X"},
+        lambda key: {"body": f'{{"login": {{"token": "{key}"}}}}'},
+    ],
+)
+def test_accounts_that_differ_only_by_credentials_miss_no_row(api, sqlite, given):
+    for first, key in ((100, "the-key-of-ann"), (0, "the-key-of-bob")):
+        url = serve(api, [{"id": n, "at": at(10 * n)} for n in range(first, first + 3)])
+        assert load(sqlite, url, mode="merge", **given(key)) == 3
+    assert load(sqlite, url, mode="merge", **given(key)) == 0
+    assert len(sqlite.sql("SELECT * FROM _headrace_state WHERE kind = 'bookmark'")) == 1
+
+
+def test_the_hash_of_the_same_credentials_differs_from_table_to_table(api, sqlite):
+    url = serve(api, [{"id": 0, "at": at(0)}])
+    for name in "ab":
+        load(sqlite.table(name), url, token="t")
+    stored = sqlite.sql("SELECT value FROM _headrace_state WHERE kind = 'bookmark'")
+    assert len({json.loads(value)["account"][-32:] for (value,) in stored}) == 2

@@ -20,8 +20,8 @@ from headrace.connectors.http.client import Client, StatusError
 from headrace.connectors.http.json_replies import DetailCutter
 from headrace.connectors.http.options import FetchOptions
 from headrace.connectors.http.pages import Pages
-from headrace.connectors.http.paging import Paging
 from headrace.connectors.http.requests import Request, Template
+from headrace.connectors.http.styles import paging_of
 from headrace.connectors.loading import current_load
 from headrace.connectors.options import as_declared
 from headrace.connectors.spooled_records import Chunk, in_blocks, no_rows
@@ -197,8 +197,8 @@ class _Crawl:
             reject([request], batch.origin, context)
             return [], 0
         try:
-            paging = Paging.of(request, self._template.name, self._options, self._client)
-            pages = [(p.runs, p.count) for p in paging.pages(paging.first_reply(), self.pages)]
+            paging = paging_of(request, self._template.name, self.pages)
+            paging.walk(paging.first_reply())
         except HeadraceError as error:
             place = batch.origin.place(row)
             if not isinstance(error, StatusError) or error.status not in _ABOUT_THE_ROW:
@@ -206,7 +206,7 @@ class _Crawl:
                 raise kind(f"{place}: {error}") from None
             reject([DataError(str(error), place)], batch.origin, context)
             return [], 0
-        return [run for runs, _ in pages for run in runs], sum(count for _, count in pages)
+        return paging.runs, paging.count
 
 
 def _texts(batch: Batch, name: str, type: types.Type) -> list[str | None]:

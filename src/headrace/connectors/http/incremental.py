@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from headrace.connectors.accounts import Account, OwnBookmark, grants_access, settings_in
 from headrace.connectors.bookmarks import (
     MOST_REMEMBERED,
     Bookmark,
@@ -33,12 +34,13 @@ from headrace.connectors.bookmarks import (
 )
 from headrace.connectors.contract import Mode
 from headrace.connectors.http.json_replies import member_of, value_of
-from headrace.connectors.http.options import PLAIN_HEADERS, SourceOptions
-from headrace.connectors.http.requests import Request, pairs_of
+from headrace.connectors.http.options import PLAIN_HEADERS, SHORTEST_KEY, SourceOptions
+from headrace.connectors.http.requests import Request, members_in, pairs_of
 from headrace.connectors.loading import receiving_load
+from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
 from headrace.flow.errors import DataError, HeadraceError, UsageError
-from headrace.flow.secrets import is_credential, may_be_secret
+from headrace.flow.secrets import may_be_secret
 from headrace.table.spool import Spool
 
 _NUMBER = re.compile(r"-?[0-9]{1,60}(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
@@ -83,13 +85,16 @@ class _Seen:
 class Position:
     """How far the load that is opening the source has read it."""
 
-    def __init__(self, request: Request, name: str, options: SourceOptions) -> None:
+    def __init__(
+        self, request: Request, name: str, options: SourceOptions, context: Context
+    ) -> None:
         load, writing = receiving_load("incremental")
         self._name, self._options, self._appends = name, options, writing.mode is Mode.APPEND
         self._field = options.incremental or ""
-        identity = [self._field, options.bookmark or _identity(request, options)]
-        self._bookmark = Bookmark.of(load, "http", identity)
-        self.old = self._bookmark.read()
+        account = _account(request, options)
+        bookmark = Bookmark.of(load, "http", [self._field, options.bookmark or account.name])
+        self._bookmark = OwnBookmark(bookmark, account, is_named=bool(options.bookmark))
+        self.old = self._bookmark.read(name, writing.mode, context)
         self.since: str | None = self.old.get("since")
 
     def keep(self, news: News, schema: pa.Schema) -> None:
@@ -187,19 +192,28 @@ def _is_above(stamp: _Stamp | None, limit: _Stamp | None) -> bool:
     return stamp is None or limit is None or stamp.order > limit.order
 
 
-def _identity(request: Request, options: SourceOptions) -> list[object]:
-    """What selects the records. A new key or page size leaves it the same."""
-    url = request.url
-    aside = (options.since_param, options.api_key_param, options.limit_param)
-    query = [pair for pair in pairs_of(url) if pair[0] not in aside and not is_credential(pair[0])]
-    headers = {
-        name: value
-        for name, value in options.headers.items()
-        if name not in PLAIN_HEADERS and not may_be_secret(name, value)
+def _account(request: Request, options: SourceOptions) -> Account:
+    """What selects the records. A new page size leaves it the same."""
+    url, aside = request.url, (options.since_param, options.limit_param)
+    given = {
+        "place": {"host": url.host, "port": url.port, "path": url.path},
+        "query": [{name: value} for name, value in pairs_of(url) if name not in aside],
+        "header": {
+            name: text for name, text in options.headers.items() if name not in PLAIN_HEADERS
+        },
+        "body": members_in(request.body),
+        "records": options.records,
+        "client": options.client_id,
+        "user": options.user or url.username or None,
+        "password": options.password or url.password or None,
+        "token": [options.token, options.api_key, options.scope, options.audience],
     }
-    body = request.body
-    if isinstance(body, dict):
-        body = {name: value for name, value in body.items() if not is_credential(str(name))}
-    user = options.user if options.password else url.username if url.password else None
-    account = [user, options.client_id]
-    return [url.host, url.port, url.path, sorted(query), headers, body, options.records, account]
+    return Account.of(settings_in(given, ""), _may_be_a_key)
+
+
+def _may_be_a_key(place: str, text: str) -> bool:
+    """Some APIs take one as the user, in a header of any name, or inside a body of XML."""
+    if place == ".body":
+        return may_be_secret(text, text)
+    is_long = len(text) >= SHORTEST_KEY and "@" not in text
+    return grants_access(place, text) or (is_long and place.startswith((".user", ".header.")))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
+from headrace.connectors.accounts import grants_access, settings_in
 from headrace.connectors.contract import Mode, WriteOptions
 from headrace.connectors.files.csv_layout import CsvOptions
 from headrace.connectors.mappings import as_mapping
@@ -169,8 +170,10 @@ class PagingOptions(RequestOptions, ReplyOptions):
 
     @property
     def secrets(self) -> dict[str, str]:
-        members = self.body.items() if isinstance(self.body, Mapping) else ()
-        return super().secrets | masks(str(v) for name, v in members if is_credential(str(name)))
+        members = settings_in(self.body, "body")
+        return super().secrets | masks(
+            text for place, text in members if grants_access(place, text)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

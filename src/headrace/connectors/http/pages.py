@@ -2,8 +2,9 @@
 
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from headrace.connectors.files.format import Format
@@ -46,7 +47,9 @@ class Pages:
         json_cutter: type[JsonCutter] = JsonCutter,
     ) -> None:
         self.spool = Spool()
-        self._given, self._options, self._client = format, options, client
+        self.first_number: int | None = None
+        """That of the API's first page, once a walk has found it out."""
+        self._given, self.options, self.client = format, options, client
         self._cutters: dict[str, type[Cutter]] = {
             "JSON": json_cutter,
             "JSON Lines": LineCutter,
@@ -63,7 +66,7 @@ class Pages:
         return self._cutter.reader if self._cutter else None
 
     def add(self, reply: Reply, *, is_first: bool) -> Page:
-        name, options = reply.data.name, self._options
+        name, options = reply.data.name, self.options
         page = Page(Signs.of(reply.headers, options.next_path or options.cursor_path))
         if reply.status == NO_CONTENT:
             return page
@@ -86,18 +89,26 @@ class Pages:
             if not is_empty:
                 page.signs.error = page.signs.error or "it has no records"
         if page.signs.error:
-            said = self._client.quote(page.signs.error)
-            whole = self._client.quote(reply.head()) if reply.data.size < 200 else ""
+            said = self.client.quote(page.signs.error)
+            whole = self.client.quote(reply.head()) if reply.data.size < 200 else ""
             raise HeadraceError(
                 f"{name} answered {reply.status}, but with an error: {said}"
                 + (f". It reads: {whole}" if whole and said not in whole else "")
             )
         return page
 
+    def records(self, page: Page) -> Iterator[bytes]:
+        return (record for run in page.runs for record in self.spool[run])
+
+    def part_of(self, page: Page, kept: Iterable[bool]) -> Page:
+        part = Page(page.signs)
+        self._keep(part, ([record] for record in compress(self.records(page), kept)))
+        return part
+
     def _keep(self, page: Page, pieces: Iterable[list[bytes]]) -> None:
         waiting, size = list[bytes](), 0
         for records in pieces:
-            self._client.context.checkpoint()
+            self.client.context.checkpoint()
             together = b"".join(records)
             page.checksum = zlib.crc32(together, page.checksum)
             waiting, size = waiting + records, size + len(together)
@@ -128,5 +139,5 @@ class Pages:
                     f"{name} is {format.name}, and only JSON, XML and CSV can be read in pages, "
                     "incrementally or for each row"
                 )
-            self._format, self._cutter = format, kind(format, self._client.context)
+            self._format, self._cutter = format, kind(format, self.client.context)
         return self._cutter

@@ -3,68 +3,109 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from hashlib import blake2b
 from itertools import count
 
-from headrace.connectors.http.client import Client, Reply, StatusError
-from headrace.connectors.http.json_replies import member_of, value_of
-from headrace.connectors.http.options import Paginate, PagingOptions
+from headrace.connectors.http.client import Reply, StatusError
 from headrace.connectors.http.pages import Page, Pages
 from headrace.connectors.http.requests import Request
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.connectors.http.shifts import MOST_RECORDS, Shifts, marks_of
+from headrace.flow.errors import HeadraceError
 
 MOST_EMPTY_PAGES = 1000
 
-_NOT_FOUND = 404
-_OUT_OF_RANGE = {400, 404, 416, 422}
 _URL = re.compile(r"https?://|\?|/.*\?", re.IGNORECASE)
+# As in ?page=2, ?page[offset]=20, ?$skip=20 and ?startIndex=20.
+_COUNTING = re.compile(
+    rb"(?:^|&)[^&=]*(?:page|number|offset|skip|start|index)(?:]|%5D)?=[0-9]{1,9}(?:&|$)", re.I
+)
 _OR_ONE_REPLY = "or paginate=none to take this reply alone"
 
 
 class Paging:
     """One walk through the pages of one request. This class follows the Link header."""
 
-    def __init__(self, request: Request, name: str, options: PagingOptions, client: Client) -> None:
-        self._name, self._options, self._client = name, options, client
+    def __init__(self, request: Request, name: str, pages: Pages) -> None:
+        self._name, self.pages = name, pages
+        self._options, self._client, options = pages.options, pages.client, pages.options
         sized = {options.limit_param: options.page_size} if options.page_size else {}
         self._first = self._begun(request.with_params(sized))
         self._number = self._rows = self._largest = self._empty = 0
         self._totals: list[int] = []
         self._asked: set[bytes] = set()
         self._checksums: dict[str, tuple[int, int]] = {}
-
-    @staticmethod
-    def of(request: Request, name: str, options: PagingOptions, client: Client) -> Paging:
-        return _STYLES[options.paginate](request, name, options, client)
+        self._shifts: Shifts | None = None
+        self._by_id = True
+        self.runs: list[int] = []
+        """Where the records that were taken are in the spool of pages."""
+        self.count = 0
 
     def first_reply(self) -> Reply:
         return self._client.send(self._first, self._name)
 
-    def pages(self, reply: Reply, pages: Pages) -> Iterator[Page]:
-        """From the first reply on."""
-        request, page = self._first, pages.add(reply, is_first=True)
+    def walk(self, reply: Reply, is_enough: Callable[[int], bool] = lambda _: False) -> None:
+        """From the first reply on. `is_enough` is told the number of each page that was taken."""
+        reply, page = self._opening(reply, self.pages.add(reply, is_first=True))
+        request, new = self._first, page
         for self._number in count(1):
-            self._count(page, request)
-            yield page
+            self._take(page, new, request)
+            if is_enough(self._number):
+                return
             if (following := self._next(request, reply, page)) is None:
                 break
             if _digest(following) in self._asked:
                 raise self._repeats("points to a page that has been read")
-            request = following
+            if self._number == 1 and self._counts(following):
+                self._watch_for_shifts(page)
+            request, name = following, f"{self._name}, page {self._number + 1}"
             try:
-                reply = self._client.send(request, f"{self._name}, page {self._number + 1}")
+                reply = self._client.send(request, name)
             except StatusError as error:
                 if not self._is_past_the_end(page, error.status):
                     raise HeadraceError(str(error)) from None
                 break
-            page = pages.add(reply, is_first=False)
-            if (page.count, page.checksum) in self._checksums.values():
+            page = self.pages.add(reply, is_first=False)
+            new = self._without_shifted(page, request)
+            if new is page and self._is_repeat(page):
                 if self._may_repeat_the_last():
                     break
                 self._number += 1
                 raise self._repeats("has the same records as an earlier page")
         self._require_whole(page)
+
+    def _opening(self, reply: Reply, page: Page) -> tuple[Reply, Page]:
+        return reply, page
+
+    def _is_repeat(self, page: Page) -> bool:
+        is_echo = self._shifts is not None and self._shifts.is_echo
+        return is_echo or (page.count, page.checksum) in self._checksums.values()
+
+    def _counts(self, following: Request) -> bool:
+        """Whether pages go by their place in a list. One that goes by a cursor is asked once."""
+        return bool(_COUNTING.search(following.url.query))
+
+    def _watch_for_shifts(self, first: Page) -> None:
+        if first.count <= MOST_RECORDS:
+            self._by_id = len(set(self._marks(first))) == first.count
+        self._shifts = Shifts(self._marks_now)
+        self._without_shifted(first, self._first)
+
+    def _without_shifted(self, page: Page, request: Request) -> Page:
+        if self._shifts is None or page.count > MOST_RECORDS:
+            return page
+        is_new = self._shifts.new_among(request, self._marks(page))
+        return page if all(is_new) else self.pages.part_of(page, is_new)
+
+    def _marks(self, page: Page) -> list[int]:
+        return marks_of(self.pages.records(page), by_id=self._by_id)
+
+    def _marks_now(self, request: Request) -> list[int]:
+        try:
+            reply = self._client.send(request, self._name)
+        except StatusError as error:  # it says nothing about the row that fetch asks for
+            raise HeadraceError(str(error)) from None
+        return self._marks(self.pages.add(reply, is_first=False))
 
     def _begun(self, request: Request) -> Request:
         return request
@@ -104,10 +145,12 @@ class Paging:
     def _place(self) -> str:
         return self._name + f", page {self._number}" * (self._number > 1)
 
-    def _count(self, page: Page, request: Request) -> None:
+    def _take(self, page: Page, new: Page, request: Request) -> None:
         self._asked.add(_digest(request))
+        self.runs += new.runs
+        self.count += new.count
         self._rows, self._largest = self._rows + page.count, max(self._largest, page.count)
-        self._empty = 0 if page.count else self._empty + 1
+        self._empty = 0 if new.count else self._empty + 1
         if self._empty > MOST_EMPTY_PAGES:
             raise self._repeats(f"follows {MOST_EMPTY_PAGES:,} empty pages, and points to another")
         if page.count:
@@ -117,6 +160,9 @@ class Paging:
         # An empty page past the end often counts only itself.
         if total is not None and self._options.check_total and (page.count or self._number == 1):
             self._totals = [*self._totals[:1], total] if self._totals else [total]
+            # A total that is no more than a page may be that page's own count.
+            if self._shifts and self._largest < total < self._totals[0]:
+                raise self._changed(f"went from {self._totals[0]:,} records to {total:,}")
 
     def _require_whole(self, last: Page) -> None:
         before, total = self._rows_before(), min(self._totals, default=0)
@@ -128,167 +174,23 @@ class Paging:
                 f"{self._place} says that there is more, and no next page is known. "
                 + (f"{remedy}?" if self._number > 1 else f"{remedy}, {_OR_ONE_REPLY}")
             )
-        if before is not None and before + self._rows < total:
+        if self._shifts and self._shifts.is_in_doubt and self._options.check_total:
+            raise self._changed("moved its records between pages")
+        if before is not None and before + self.count < total:
             raise HeadraceError(
-                f"{self._name} says that it has {total:,} records, and {self._rows:,} were read. "
+                f"{self._name} says that it has {total:,} records, and {self.count:,} were read. "
                 f"{remedy}{'?' if self._number > 1 else '.'} "
                 "If that number is no count of them, set check_total=false"
             )
 
+    def _changed(self, how: str) -> HeadraceError:
+        return HeadraceError(
+            f"{self._name} {how} while it was read, so some may have been skipped. "
+            "Run again, or page by cursor"
+        )
+
     def _repeats(self, how: str) -> HeadraceError:
         return HeadraceError(f"paging repeats: {self._place} {how}. Are the paging options right?")
-
-
-class _Alone(Paging):
-    def pages(self, reply: Reply, pages: Pages) -> Iterator[Page]:
-        yield pages.add(reply, is_first=True)
-
-
-class _ByValue(Paging):
-    """Each page says where the next one is."""
-
-    option: str
-    _at: str | None = None
-
-    def _value(self, page: Page) -> str | None:
-        signs, is_link = page.signs, self.option == "next_path"
-        self._at = self._at or signs.place_of_next(is_link=is_link)
-        is_short = not page.count or page.count < (self._options.page_size or 0)
-        is_counted = bool(self._totals) and self._rows >= self._totals[0]
-        if self._at is None and not (is_short or is_counted or signs.more is False):
-            if not signs.named:
-                raise HeadraceError(
-                    f"{self._place} does not show where its next page is. Set {self.option}"
-                )
-            if not signs.onward:
-                self._client.context.notice(f"{self._name} has no {signs.named}, so it is one page")
-        return None if signs.more is False else signs.text(self._at)
-
-    def _unfollowed(self, last: Page) -> str | None:
-        if last.signs.link and last.signs.more is not False:
-            return "it has a Link header. Set paginate=link"
-        place = last.signs.onward
-        if last.signs.named and place and self._at is None and last.signs.more is not False:
-            return f"it has {place}, and no {last.signs.named}. Correct {self.option}"
-        return None if self._at else super()._unfollowed(last)
-
-
-class _Next(_ByValue):
-    option = "next_path"
-
-    def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
-        if (link := self._value(page)) is None:
-            return None
-        if not re.search(r"[/?]", link):
-            raise HeadraceError(
-                f"{self._place}: {self._at} is no link. Set paginate=cursor or page"
-            )
-        return self._client.led_to(request, reply.url, link, self._place)
-
-
-class _Cursor(_ByValue):
-    option = "cursor_path"
-
-    def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
-        name = self._options.cursor_param
-        cursor = self._of_last_record(page) if self._options.cursor_field else self._value(page)
-        if cursor is None:
-            return None
-        if re.match("https?://", cursor) and not self._options.cursor_path:
-            raise HeadraceError(f"{self._place}: {self._at} is a link. Set paginate=next")
-        # Some APIs end with an empty page that gives back the cursor it was asked for.
-        is_end = not page.count and cursor == request.param(name)
-        return None if is_end else request.with_params({name: cursor})
-
-    def _of_last_record(self, page: Page) -> str | None:
-        self._at = field = self._options.cursor_field or ""
-        if not page.count or page.signs.more is False:
-            return None
-        cursor = value_of(member_of(page.last, field) or b"null")
-        if not isinstance(cursor, str):
-            raise HeadraceError(f"the last record of {self._place} has no {field!r}")
-        return cursor
-
-    def _rows_before(self) -> int | None:
-        return 0 if self._first.param(self._options.cursor_param) in (None, "", "*") else None
-
-
-class _Counted(Paging):
-    """We count. A short page is no end, since a server may cap the size that we ask for."""
-
-    _start: int
-
-    def _begin_at(self, request: Request, name: str, default: int) -> Request:
-        given = request.param(name)
-        if given is not None and not re.fullmatch("[0-9]{1,18}", str(given)):
-            raise UsageError(f"the parameter {name} must be a whole number, since paging counts")
-        self._start = default if given is None else int(given)
-        return request.with_params({name: self._start})
-
-    def _is_last(self, page: Page) -> bool:
-        first, *_, latest = self._totals * 2 or [0, 0]
-        # A total that is no more than a page may be that page's own count.
-        if self._largest < latest < first:
-            raise HeadraceError(
-                f"{self._name} went from {first:,} records to {latest:,} while it was read, so "
-                "some may have been skipped. Run again, or page by cursor"
-            )
-        signs = page.signs
-        says_last = signs.has_no_next if signs.more is None else not signs.more
-        return not page.count or signs.is_one_record or says_last
-
-    def _is_past_the_end(self, last: Page, status: int) -> bool:
-        is_short = last.count < max(self._largest, self._options.page_size or 0)
-        is_all = self._may_repeat_the_last()
-        return (is_short and status == _NOT_FOUND) or (is_all and status in _OUT_OF_RANGE)
-
-    def _may_repeat_the_last(self) -> bool:
-        total = self._totals[-1] if self._totals else None
-        # Or it is only the count of a page, from a server that ignores our parameter.
-        is_telling = self._number > 1 or self._rows < (self._options.page_size or 0)
-        return is_telling and total == self._rows + (self._rows_before() or 0)
-
-    def _unfollowed(self, last: Page) -> str | None:
-        return None
-
-
-class _Offset(_Counted):
-    def _begun(self, request: Request) -> Request:
-        return self._begin_at(request, self._options.offset_param, 0)
-
-    def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
-        following = {self._options.offset_param: self._start + self._rows}
-        return None if self._is_last(page) else request.with_params(following)
-
-    def _rows_before(self) -> int | None:
-        return self._start
-
-
-class _Numbered(_Counted):
-    def _begun(self, request: Request) -> Request:
-        self._is_given = request.param(self._options.page_param) is not None
-        return self._begin_at(request, self._options.page_param, 1)
-
-    def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
-        name, pages = self._options.page_param, page.signs.pages
-        if self._number == 1 and page.signs.has_earlier and not self._is_given:
-            raise HeadraceError(f"{self._name} has a page before 1. Put {name}=0 into the query")
-        if self._is_last(page) or (self._number == pages and not page.signs.more):
-            return None
-        return request.with_params({name: self._start + self._number})
-
-    def _rows_before(self) -> int | None:
-        return 0 if self._start <= 1 else None
-
-
-_STYLES: dict[Paginate, type[Paging]] = {
-    Paginate.LINK: Paging,
-    Paginate.NEXT: _Next,
-    Paginate.CURSOR: _Cursor,
-    Paginate.OFFSET: _Offset,
-    Paginate.PAGE: _Numbered,
-    Paginate.NONE: _Alone,
-}
 
 
 def _digest(request: Request) -> bytes:

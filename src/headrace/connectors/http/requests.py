@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, time
 from typing import Any
@@ -12,12 +13,13 @@ from urllib.parse import parse_qsl, quote, unquote_plus, urlencode
 import httpx
 
 from headrace.connectors.http.options import RequestOptions
-from headrace.connectors.mappings import decode_exactly, encode_exactly
+from headrace.connectors.mappings import as_mapping, decode_exactly, encode_exactly
 from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.names import require
 
 _PLACEHOLDER = re.compile(r"\{(\w[\w .@-]*)\}")
 _PARTS = re.compile(r"(https?://)([^/?#]*@)?([^/?#]+)([^?#]*)([^#]*).*", re.DOTALL)
+_FORM_TEXT = re.compile(r"[\w.%\[\]-]+=\S*")
 _FORM = "application/x-www-form-urlencoded"
 
 
@@ -174,6 +176,16 @@ def _filled(value: Any, fill: Callable[[str], Any]) -> Any:
         return [_filled(element, fill) for element in value]
     found = _PLACEHOLDER.fullmatch(value) if isinstance(value, str) else None
     return fill(found[1]) if found else value
+
+
+def members_in(body: Any) -> Any:
+    """A body that is text, as the JSON or the form that it spells. Any other stays as it is."""
+    text = body.decode(errors="replace") if isinstance(body, bytes) else body
+    if not isinstance(text, str):
+        return body
+    with suppress(ValueError):
+        return decode_exactly(text)
+    return as_mapping("body", text) if _FORM_TEXT.fullmatch(text) else text
 
 
 def _structured(body: Any) -> Any:

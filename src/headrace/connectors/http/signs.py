@@ -96,8 +96,9 @@ class Signs:
         return bool(places) and not any(self.facts[place] for place in places)
 
     @property
-    def has_earlier(self) -> bool:
-        return any(self.facts[place] for place in self._places(_EARLIER))
+    def has_no_earlier(self) -> bool:
+        places = self._places(_EARLIER)
+        return bool(places) and all(self.facts[place] in (None, False, "") for place in places)
 
     @property
     def total(self) -> int | None:

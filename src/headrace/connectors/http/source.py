@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +21,7 @@ from headrace.connectors.http.pages import ENVELOPED, NO_CONTENT, Pages
 from headrace.connectors.http.paging import Paging
 from headrace.connectors.http.requests import Request
 from headrace.connectors.http.signs import Signs
+from headrace.connectors.http.styles import paging_of
 from headrace.connectors.spooled_records import Kept, in_blocks, no_rows
 from headrace.flow.context import Context
 from headrace.table.inference import Untyped
@@ -35,13 +35,13 @@ _Opener = Callable[[Context, bool], AbstractContextManager[Scan]]
 class _Download:
     name: str
     spool: Spool
-    length: int
-    """How much of the spool counts. A server may repeat its last page, which does not."""
+    taken: Sequence[int]
+    """The runs of the spool that count. Some pages are asked for twice, or come twice."""
     count: int
     reader: Records | None
 
     def runs(self) -> Iterator[list[bytes]]:
-        return islice(self.spool, self.length)
+        return map(self.spool.__getitem__, self.taken)
 
     @contextmanager
     def open(self, context: Context, final: bool) -> Iterator[Scan]:
@@ -73,33 +73,35 @@ class Requested(Table):
             with opened(context, final) as scan:
                 yield scan
             return
-        position = Position(self.request, self.name, self.options)
+        position = Position(self.request, self.name, self.options, context)
         download, news = self.kept.once(position.old, lambda: self._news(position, context))
         if not news.count:
             position.keep(news, schema := schema_in(position.old))
             yield no_rows(schema)
             return
-        new = replace(download, spool=news.runs, length=len(news.runs), count=news.count)
+        new = replace(download, spool=news.runs, taken=range(len(news.runs)), count=news.count)
         with new.open(context, final) as scan:
             position.keep(news, scan.schema)
             yield scan
 
     def _everything(self, context: Context) -> _Opener:
         with Client(self.request.url, self.options, context) as client:
-            paging = Paging.of(self._from(None), self.name, self.options, client)
+            paging = self._paging(None, client)
             reply = paging.first_reply()
-            return self._as_file(reply, context) or self._download(paging, reply, client).open
+            return self._as_file(reply, context) or self._download(paging, reply).open
 
     def _news(self, position: Position, context: Context) -> tuple[_Download, News]:
         began = time.monotonic()
         with Client(self.request.url, self.options, context) as client:
-            paging = Paging.of(self._from(position.since), self.name, self.options, client)
-            download = self._download(paging, paging.first_reply(), client)
+            paging = self._paging(position.since, client)
+            download = self._download(paging, paging.first_reply())
         return download, position.news_among(download.runs, time.monotonic() - began)
 
-    def _from(self, since: Any) -> Request:
-        since = self.options.since if since is None else since
-        return self.request.with_params({} if since is None else {self.options.since_param: since})
+    def _paging(self, since: Any, client: Client) -> Paging:
+        options = self.options
+        since = options.since if since is None else since
+        request = self.request.with_params({} if since is None else {options.since_param: since})
+        return paging_of(request, self.name, Pages(self.format, options, client))
 
     def _as_file(self, reply: Reply, context: Context) -> _Opener | None:
         """A reply that has nothing to do with pages is read as a file is, with its lines."""
@@ -115,15 +117,13 @@ class Requested(Table):
         context.state.details["reply"] = format.name
         return lambda context, final: format.scan(reply.data, options, context, final)
 
-    def _download(self, paging: Paging, reply: Reply, client: Client) -> _Download:
-        return client.abandonable(lambda: self._paged(paging, reply, client))
+    def _download(self, paging: Paging, reply: Reply) -> _Download:
+        pages, sample = paging.pages, self.options.sample
+        state = pages.client.context.state
 
-    def _paged(self, paging: Paging, reply: Reply, client: Client) -> _Download:
-        pages, state = Pages(self.format, self.options, client), client.context.state
-        count, runs = 0, 0
-        for number, page in enumerate(paging.pages(reply, pages), 1):
-            count, runs = count + page.count, runs + len(page.runs)
-            state.rows_in, state.details["pages"] = count, number
-            if self.options.sample and count >= self.options.sample:
-                break
-        return _Download(self.name, pages.spool, runs, count, pages.reader)
+        def is_enough(number: int) -> bool:
+            state.rows_in, state.details["pages"] = paging.count, number
+            return sample is not None and paging.count >= sample
+
+        pages.client.abandonable(lambda: paging.walk(reply, is_enough))
+        return _Download(self.name, pages.spool, paging.runs, paging.count, pages.reader)

@@ -18,7 +18,7 @@ class Singer(Connector):
     name = "Singer"
     guarantee = (
         "The tap's state commits with its rows, and only if the tap succeeds. "
-        "A merge takes each row once, and so does an append of an incremental stream with a key."
+        "A merge takes each row once, and so does an append if the tap keeps a state."
     )
     modes = ()
     read_options = TapOptions

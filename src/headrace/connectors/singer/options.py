@@ -1,11 +1,12 @@
 """The options of a tap."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from headrace.connectors.accounts import is_column, settings_in
 from headrace.connectors.contract import ReadOptions
 from headrace.connectors.mappings import as_mapping, decode_exactly, encode_exactly
 from headrace.flow.errors import UsageError, whole_number
@@ -23,6 +24,8 @@ class TapOptions(ReadOptions):
     catalog_flag: Literal["catalog", "properties", "none"] = "catalog"
     replication_key: str | None = None
     types: dict[str, Any] = field(default_factory=dict)
+    repeats: Literal["drop", "keep"] | None = None
+    """What an append does with a record that equals one of the last run."""
     bookmark: str | None = None
     sample: int | None = None
     # From a command line the config comes as text, and any part of that may be a secret.
@@ -71,22 +74,9 @@ def json_object_in(path: Path) -> dict[str, Any]:
     return found
 
 
-def texts_in(value: Any, place: str = "config") -> Iterator[tuple[str, str]]:
-    """Each text of a config, after the names that lead to it."""
-    if isinstance(value, Mapping):
-        for name, member in value.items():
-            yield from texts_in(member, f"{place}.{name}")
-    elif isinstance(value, list | tuple):
-        for element in value:
-            yield from texts_in(element, place)
-    elif isinstance(value, str | int) and not isinstance(value, bool):
-        yield place, str(value)
-
-
 def secrets_of(settings: Mapping[str, Any]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for place, text in texts_in(settings):
-        is_column = place.endswith(("_keys", "replication_key"))
-        is_secret = may_be_secret(place, text) and not is_column
+    for place, text in settings_in(settings, "config"):
+        is_secret = may_be_secret(place, text) and not is_column(place)
         found |= passwords_in(text) | masks([text, *text.splitlines()] if is_secret else [])
     return found

@@ -5,31 +5,21 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.bookmarks import (
-    DIGEST_BYTES,
-    MOST_REMEMBERED,
-    Bookmark,
-    digest_of,
-    packed,
-    unpacked,
-)
 from headrace.connectors.contract import Mode
 from headrace.connectors.files.format import inferred
 from headrace.connectors.files.jsonl import JsonLinesOptions
 from headrace.connectors.loading import current_load
 from headrace.connectors.singer.catalog import Catalog, about, name_of
 from headrace.connectors.singer.messages import Output
-from headrace.connectors.singer.options import texts_in
+from headrace.connectors.singer.progress import Progress
 from headrace.connectors.singer.schemas import EXACT, NUMBER, column_types
 from headrace.connectors.singer.tap import Tap
 from headrace.connectors.spooled_records import Chunk, Kept, in_blocks
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
-from headrace.flow.secrets import is_credential, without_password
 from headrace.table import arrays, types
 from headrace.table.batch import Origin
 from headrace.table.cells import Block, Cells
@@ -37,7 +27,6 @@ from headrace.table.declared import Declared
 from headrace.table.evidence import Evidence, examine
 from headrace.table.inference import Untyped, or_else
 from headrace.table.plan import Scan, Table
-from headrace.table.spool import Spool
 
 
 @dataclass(frozen=True)
@@ -53,18 +42,14 @@ class Stream(Table):
         if name is None:
             raise UsageError("name a stream as the table, since there is no catalog")
         context.state.details["table"] = name
-        bookmark, old, mode = self._bookmark(name)
-        state = old.get("state")
-        # A load that has a bookmark leaves no receipt, and a tap may send its rows again.
-        if old.get("load") == context.occasion:
+        progress, mode = self._progress(name, context)
+        state = progress.state if progress else None
+        if progress and progress.is_loaded:
             output = _described(Output(), catalog)
         else:
             output = self.kept.once(state, lambda: self._run(catalog, name, state, context))
-        if bookmark and (output.state or state):
-            sent = old.get("sent", "")
-            if mode is not Mode.MERGE and output.key and output.is_incremental and output.count:
-                output, sent = _without_repeats(output, sent)
-            bookmark.keep({"state": output.state or state, "load": context.occasion, "sent": sent})
+        if progress:
+            output = progress.advance(output)
         elif output.state not in (None, "{}") and mode in (Mode.APPEND, Mode.MERGE):
             context.notice(f"only a database keeps the state of {tap.name}, so all was read")
         with _Typing(f"{name} of {tap.name}", output, tap).scan(context, final) as scan:
@@ -75,22 +60,14 @@ class Stream(Table):
             return None
         return self.discovered.once(None, lambda: Catalog.of(self.tap, context))
 
-    def _bookmark(self, stream: str) -> tuple[Bookmark | None, dict[str, Any], Mode | None]:
-        options, receiving = self.tap.options, current_load.get(None)
-        if receiving is None or options.sample:
-            return None, {}, None
-        settings = sorted(
-            (place, without_password(text))
-            for place, text in texts_in(options.settings())
-            if not is_credential(place.rpartition(".")[2]) and "expir" not in place
-        )
-        identity = [stream, options.replication_key, options.bookmark or [self.tap.name, settings]]
-        bookmark, mode = Bookmark.of(receiving[0], "singer", identity), receiving[1].mode
+    def _progress(self, stream: str, context: Context) -> tuple[Progress | None, Mode | None]:
+        if (receiving := current_load.get(None)) is None or self.tap.options.sample:
+            return None, None
+        load, mode = receiving[0], receiving[1].mode
         try:
-            old = bookmark.read()
-        except UsageError:  # this target keeps none
-            return None, {}, mode
-        return bookmark, {} if mode is Mode.REPLACE else old, mode
+            return Progress(self.tap, stream, load, mode, context), mode
+        except UsageError:  # this target keeps no bookmark
+            return None, mode
 
     def _run(
         self, catalog: Catalog | None, name: str, state: str | None, context: Context
@@ -118,22 +95,6 @@ def _described(output: Output, catalog: Catalog | None) -> Output:
     entry = catalog.entry()
     key = entry.get("key_properties") or about(entry).get("table-key-properties") or ()
     return replace(output, schemas=[entry["schema"]], key=tuple(key))
-
-
-def _without_repeats(output: Output, before: str) -> tuple[Output, str]:
-    """A tap goes on from a tie, or from further back, and so repeats records of its last run.
-
-    With a key and a stamp in it, an equal record is the same row. Also gives this run's hashes.
-    """
-    loaded, sent, runs, count = set(unpacked(before)), bytearray(), Spool(), 0
-    for records in output.runs:
-        digests = list(map(digest_of, records))
-        new = [one for one, digest in zip(records, digests, strict=True) if digest not in loaded]
-        runs.append(new)
-        count += len(new)
-        sent += b"".join(digests)
-        del sent[: -MOST_REMEMBERED * DIGEST_BYTES]
-    return replace(output, runs=runs, count=count), packed(sent)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from headrace.connectors.accounts import settings_in
 from headrace.connectors.location import Location
 from headrace.connectors.mappings import encode_exactly
-from headrace.connectors.singer.options import TapOptions, secrets_of, texts_in
+from headrace.connectors.singer.options import TapOptions, secrets_of
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 
@@ -23,7 +24,7 @@ _LOG_BYTES = 64 << 10
 _LOG_LINES = 5
 _LONGEST_LINE = 300
 # A secret may go by any name, but a shorter text is none.
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,9 @@ class Tap:
         settings = self.options.settings()
         suspects = {
             spelled: f"<{place}>"
-            for place, text in texts_in(settings)
+            for place, text in settings_in(settings, "config")
             for spelled in (text, encode_exactly(text).decode()[1:-1])
-            if len(text) >= _SHORTEST_SECRET
+            if len(text) >= SHORTEST_SECRET
         }
         wary = context.but(secrets=suspects | context.secrets)
         lines = wary.mask(said.decode(errors="replace")).splitlines()

@@ -1,0 +1,160 @@
+"""The styles of paging in which we count: records, or pages."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from headrace.connectors.http.client import Reply, StatusError
+from headrace.connectors.http.pages import Page
+from headrace.connectors.http.paging import Paging
+from headrace.connectors.http.requests import Request
+from headrace.flow.errors import HeadraceError, UsageError
+
+_NOT_FOUND = 404
+_SERVER_ERROR = 500
+_OUT_OF_RANGE = {400, 404, 416, 422}
+
+
+class _Counted(Paging):
+    """We count. A short page is no end, since a server may cap the size that we ask for."""
+
+    _start: int
+
+    def _begin_at(self, request: Request, name: str, default: int) -> Request:
+        given = request.param(name)
+        if given is not None and not re.fullmatch("[0-9]{1,18}", str(given)):
+            raise UsageError(f"the parameter {name} must be a whole number, since paging counts")
+        self._start = default if given is None else int(given)
+        return request.with_params({name: self._start})
+
+    def _counts(self, following: Request) -> bool:
+        return True
+
+    def _is_last(self, page: Page) -> bool:
+        signs = page.signs
+        says_last = signs.has_no_next if signs.more is None else not signs.more
+        return not page.count or signs.is_one_record or says_last
+
+    def _is_past_the_end(self, last: Page, status: int) -> bool:
+        is_short = last.count < max(self._largest, self._options.page_size or 0)
+        is_all = self._may_repeat_the_last()
+        return (is_short and status == _NOT_FOUND) or (is_all and status in _OUT_OF_RANGE)
+
+    def _may_repeat_the_last(self) -> bool:
+        total = self._totals[-1] if self._totals else None
+        # Or it is only the count of a page, from a server that ignores our parameter.
+        is_telling = self._number > 1 or self._rows < (self._options.page_size or 0)
+        return is_telling and total == self._rows + (self._rows_before() or 0)
+
+    def _unfollowed(self, last: Page) -> str | None:
+        return None
+
+
+class ByOffset(_Counted):
+    def _begun(self, request: Request) -> Request:
+        return self._begin_at(request, self._options.offset_param, 0)
+
+    def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
+        following = {self._options.offset_param: self._start + self._rows}
+        return None if self._is_last(page) else request.with_params(following)
+
+    def _rows_before(self) -> int | None:
+        return self._start
+
+
+class ByNumber(_Counted):
+    """Most APIs count from 1, and some from 0. So page 0 is tried too, unless we know."""
+
+    _zero: Page | None = None
+    """Page 0, while it may yet turn out to be another page by a second name."""
+    _one: Page
+    _spare = 0
+    """How many pages were read and did not count."""
+
+    def _begun(self, request: Request) -> Request:
+        name, known = self._options.page_param, self.pages.first_number
+        self._is_known = known is not None or request.param(name) is not None
+        return self._begin_at(request, name, 1 if known is None else known)
+
+    def first_reply(self) -> Reply:
+        try:
+            return super().first_reply()
+        except StatusError as error:
+            if not self._is_known and error.status in _OUT_OF_RANGE:
+                with suppress(StatusError):  # page 0 may be the only one
+                    self._count_from(0)
+                    self._is_known = True
+                    return super().first_reply()
+            raise
+
+    def walk(self, reply: Reply, is_enough: Callable[[int], bool] = lambda _: False) -> None:
+        super().walk(reply, is_enough)
+        if self._zero and self.count > self._zero.count:
+            self.pages.first_number = 0
+
+    def _opening(self, reply: Reply, page: Page) -> tuple[Reply, Page]:
+        if self._is_known or page.signs.is_one_record or page.signs.has_no_earlier:
+            return reply, page
+        found, self._one = self._page_zero(page), page
+        if found is None or not self._comes_before(found[1], page):
+            self.pages.first_number = 1 if page.count else None
+            return reply, page
+        # Page 1 will be asked for again, since a record may have moved on to it meanwhile.
+        self._count_from(0)
+        self._zero = found[1]
+        return found
+
+    def _page_zero(self, one: Page) -> tuple[Reply, Page] | None:
+        request = self._first.with_params({self._options.page_param: 0})
+        try:
+            reply = self._client.send(request, f"{self._name}, page 0")
+        except StatusError as error:
+            is_checked = self._options.check_total and (one.signs.total or 0) > one.count
+            if error.status in _OUT_OF_RANGE or (error.status == _SERVER_ERROR and is_checked):
+                return None
+            raise self._unknown_start(str(error)) from None
+        try:
+            page = self.pages.add(reply, is_first=False)
+        except HeadraceError:  # a refusal with status 200
+            self._client.context.checkpoint()
+            return None
+        return (reply, page) if page.count and not page.signs.is_one_record else None
+
+    def _comes_before(self, zero: Page, one: Page) -> bool:
+        """An API that counts from 1 may give its first page for 0, or its last, or all of them."""
+        is_ruled_out = self._is_last(zero) or 2 * self._shared(zero, one) > one.count
+        return not one.count or not is_ruled_out
+
+    def _is_repeat(self, page: Page) -> bool:
+        if (zero := self._zero) and self._shared(page, zero) == page.count == zero.count:
+            self.runs, self.count = self.runs[len(zero.runs) :], self.count - zero.count
+            self._rows, self._zero, self._spare, self._checksums = self.count, None, 1, {}
+            if self._shifts:  # it took the two for twins
+                self._shifts.has_twins = False
+            return False
+        if zero and self._number == 1 and self._one.count and not self._shared(page, self._one):
+            raise self._unknown_start(f"page 1 of {self._name} is different each time")
+        return super()._is_repeat(page)
+
+    def _shared(self, page: Page, other: Page) -> int:
+        return (Counter(self._marks(page)) & Counter(self._marks(other))).total()
+
+    def _count_from(self, start: int) -> None:
+        self._start, self._first = start, self._first.with_params({self._options.page_param: start})
+
+    def _unknown_start(self, why: str) -> HeadraceError:
+        name = self._options.page_param
+        return HeadraceError(
+            f"{why}. So it is not known where its pages begin: "
+            f"put {name}=1 or {name}=0 into the query"
+        )
+
+    def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
+        is_final = self._number - self._spare == page.signs.pages and not page.signs.more
+        if is_final or self._is_last(page):
+            return None
+        return request.with_params({self._options.page_param: self._start + self._number})
+
+    def _rows_before(self) -> int | None:
+        return 0 if self._start <= 1 else None
