@@ -8,6 +8,8 @@ import pytest
 
 import headrace as hr
 from headrace.connectors.databases import refusals
+from headrace.connectors.databases.duckdb import sink as duckdb_sink
+from headrace.connectors.files import text as text_files
 
 
 def load(database, text, **options):
@@ -182,3 +184,15 @@ def test_lists_found_in_json_become_jsonb(postgres):
         ("[1, 2.50]", '["a", null]', '{"k": [1]}'),
         ("[]", None, None),
     ]
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_duckdb_names_a_row_whose_key_came_in_an_earlier_insert(make_target, monkeypatch, mode):
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(duckdb_sink, "_INSERT_BYTES", 1)
+    database = make_target("duckdb")
+    old = 20 if mode == "replace" else 99
+    database.sql("CREATE TABLE t (id int PRIMARY KEY)", f"INSERT INTO t VALUES ({old})")
+    with pytest.raises(hr.StepError, match=r"line 23\b.*PRIMARY KEY"):
+        database.load("id\n" + "".join(f"{id}\n" for id in [*range(21), 1, 21]), mode=mode)
+    assert ids(database) == [old]

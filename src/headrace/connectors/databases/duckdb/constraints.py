@@ -1,9 +1,22 @@
 """The constraints of a DuckDB table, whose refusals must all be foreseen."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
-from headrace.connectors.databases.dialect import Constraint, Database, TableName, name_list
+from headrace.connectors.databases.dialect import (
+    Column,
+    Constraint,
+    Database,
+    RefusedError,
+    TableName,
+    literal,
+    name_list,
+)
 from headrace.connectors.databases.duckdb.catalog import is_table
+from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.connectors.databases.foresight import Foresight
+from headrace.connectors.databases.merging import Merge
 from headrace.flow.names import find, quoted
 from headrace.table.syntax import parse_expression, walk
 
@@ -36,3 +49,22 @@ def constraints_of(database: Database, table: TableName) -> list[Constraint]:
         text = f"the unique index {name} on ({name_list(columns)})"
         found.append(Constraint(text, columns, unique=values))
     return found
+
+
+def located(
+    error: RefusedError, database: Database, table: TableName, columns: Sequence[Column]
+) -> RefusedError:
+    """DuckDB does not say which row it refused, so that is looked for among the staged ones."""
+    if found := Foresight(Merge(database, table, columns, (), False)).first():
+        return found
+    # The other row with this key went with the transaction.
+    key = re.search(r'duplicate key "(.*)"$', str(error))
+    for constraint in constraints_of(database, table) if key else ():
+        if key and constraint.unique and set(constraint.columns) <= {c.name for c in columns}:
+            [(number,)] = database.rows(
+                f"SELECT min({ROW_NUMBER}) FROM {database.staging.sql} "
+                f"WHERE concat_ws(', ', {', '.join(constraint.unique)}) = {literal(key[1])}"
+            )
+            if number:
+                return RefusedError(f"it breaks {constraint.text}", number - 1)
+    return error

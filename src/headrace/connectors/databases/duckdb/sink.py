@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,6 +24,7 @@ from headrace.connectors.databases.dialect import (
     Index,
     RefusedError,
     TableName,
+    definitions,
     literal,
     name_list,
 )
@@ -39,10 +41,12 @@ from headrace.connectors.databases.duckdb.connection import (
     streaming,
     table_names,
 )
-from headrace.connectors.databases.duckdb.constraints import constraints_of
+from headrace.connectors.databases.duckdb.constraints import constraints_of, located
+from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.queries import parameters_in, statements
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted
+from headrace.table import arrays
 from headrace.table.duck import complaint, sandbox
 from headrace.table.refusing import refuse
 from headrace.table.types import Meaning, Type
@@ -66,6 +70,7 @@ class DuckDbDatabase(Database):
     def __init__(self, connection: Connection, file: embedded.Written) -> None:
         self._connection, self._file = connection, file
         self._fresh: set[TableName] = set()
+        self._cleared: set[TableName] = set()
 
     def rows(self, sql: str) -> list[Any]:
         with _refusals():
@@ -124,7 +129,7 @@ class DuckDbDatabase(Database):
     def bulk(self, columns: Sequence[Column], carriers: Sequence[Type]) -> Bulk:
         names = [f"c{index}" for index in range(len(columns))]
         encoders = [_encoder(*pair) for pair in zip(columns, carriers, strict=True)]
-        send = partial(self._send, [column.name for column in columns])
+        send = partial(self._send, columns)
         return Bulk(encoders, lambda values: pa.RecordBatch.from_arrays(list(values), names), send)
 
     def retype(self, table: TableName, old: Column, new: Column, keeps_values: bool = True) -> None:
@@ -169,8 +174,14 @@ class DuckDbDatabase(Database):
                 ):
                     self.rows(f"SELECT max({column.default}) FROM range({max(behind, 0)})")
 
-    def _send(self, names: Sequence[str], table: TableName, messages: Iterable[Any]) -> int:
-        taken, messages = 0, iter(messages)
+    def clear(self, table: TableName) -> None:
+        super().clear(table)
+        self._cleared.add(table)
+
+    def _send(self, columns: Sequence[Column], table: TableName, messages: Iterable[Any]) -> int:
+        names, taken, messages = [column.name for column in columns], 0, iter(messages)
+        is_new = table in self._fresh or table.schema == self.staging.schema
+        may_refuse = not is_new and self.constraints(table)
         indexed = self.rows(
             f"SELECT 1 FROM duckdb_tables() WHERE {is_table(table)} AND index_count > 0"
         )
@@ -178,14 +189,34 @@ class DuckDbDatabase(Database):
             batches = deque([first, *islice(messages, _INSERT_BYTES // max(first.nbytes, 1 << 16))])
             # It compresses a row group at a time, and would spill one that does not fit.
             limit = streaming(self._connection, len(names), first.nbytes / len(first) * _GROUP_ROWS)
+            held = pa.Table.from_batches(batches) if may_refuse else None
             # As a stream that lets go of them, since the transaction keeps what was registered.
             stream = pa.RecordBatchReader.from_batches(first.schema, _drained(batches))
             self._connection.register("_headrace_rows", stream)
-            with nullcontext() if indexed else limit:
-                taken += self.change(
-                    f"INSERT INTO {table.sql} ({name_list(names)}) FROM _headrace_rows"
-                )
+            try:
+                with nullcontext() if indexed else limit:
+                    taken += self.change(
+                        f"INSERT INTO {table.sql} ({name_list(names)}) FROM _headrace_rows"
+                    )
+            except RefusedError as error:
+                if held is None:
+                    raise
+                self._stage_anew(table, columns, held, taken)
+                raise located(error, self, table, columns) from None
         return taken
+
+    def _stage_anew(
+        self, table: TableName, columns: Sequence[Column], rows: pa.Table, before: int
+    ) -> None:
+        """A refusal has ended the transaction. This one is only for a look, and never commits."""
+        self.rows("ROLLBACK; BEGIN")
+        if table in self._cleared:
+            self.clear(table)
+        numbers = arrays.from_numpy(np.arange(len(rows)) + before + 1)
+        self._connection.register("_headrace_rows", rows.append_column(ROW_NUMBER, numbers))
+        staging = definitions([replace(column, required=False) for column in columns])
+        self.rows(f"CREATE TEMP TABLE {self.staging.sql} ({staging}, {ROW_NUMBER} BIGINT)")
+        self.rows(f"INSERT INTO {self.staging.sql} FROM _headrace_rows")
 
 
 def _drained(batches: deque[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
