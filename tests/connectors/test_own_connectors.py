@@ -276,7 +276,7 @@ async def awaited_rows(self):
 def test_a_source_gives_rows_or_arrow_data_in_any_way(read):
     defined(hr.Source, Outbox, read=read)
     assert hr.read("mine://").run().to_pylist() == TWO
-    with fails("already holds rows"):
+    with fails("already holds rows. Choose a mode: append adds to them$"):
         (hr.read(TWO) >> hr.write("mine://")).run()
 
 

@@ -79,6 +79,7 @@ class Load(ABC):
     """
 
     name: str
+    modes: Sequence[Mode] = tuple(Mode)
     irreversible: bool = False
     """Whether a staged row is out of our hands, so that the schema must be final first."""
     blocked_by: frozenset[str] = frozenset()

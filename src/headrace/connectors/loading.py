@@ -1,6 +1,6 @@
 """The one load procedure: lock, check, stage, publish."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import TypeVar
@@ -15,6 +15,12 @@ from headrace.table.plan import Table, guessing_first
 from headrace.table.spool import Spooled
 
 L = TypeVar("L", bound=Load)
+
+_EFFECTS = {
+    Mode.APPEND: "adds to them",
+    Mode.REPLACE: "takes their place",
+    Mode.MERGE: "updates them by a key",
+}
 
 current_load: ContextVar[tuple[Load, WriteOptions]] = ContextVar("headrace_load")
 """The load that is opening its source, so that an incremental source can find its bookmark."""
@@ -53,7 +59,7 @@ def run_load(
                 context.notice(f"{load.name}: an earlier attempt committed this load already")
                 return committed
             if options.mode is None and load.holds_rows():
-                raise already_filled(load.name)
+                raise already_filled(load.name, load.modes)
             with attempt_at_rows(context, commits=True):
                 token = current_load.set((load, options))
                 try:
@@ -85,11 +91,9 @@ def _stage(table: Table, load: Load, context: Context, final: bool) -> None:
         load.stage(scan.partitions)
 
 
-def already_filled(target: str) -> HeadraceError:
-    return HeadraceError(
-        f"{target} already holds rows. Choose a mode: append adds to them, "
-        "replace takes their place, merge updates them by a key"
-    )
+def already_filled(target: str, modes: Sequence[Mode] = tuple(Mode)) -> HeadraceError:
+    choices = ", ".join(f"{mode} {effect}" for mode, effect in _EFFECTS.items() if mode in modes)
+    return HeadraceError(f"{target} already holds rows. Choose a mode: {choices}")
 
 
 def _refuse_emptying(load: Load, options: WriteOptions) -> None:

@@ -21,13 +21,13 @@ class SinkLoad(Load):
         self, sink: Bound, modes: Sequence[Mode], options: WriteOptions, context: Context
     ) -> None:
         self.name = str(sink)
-        self._sink, self._modes, self._options, self._context = sink, modes, options, context
+        self._sink, self.modes, self._options, self._context = sink, modes, options, context
         self._spool, self._staged = Spool(), list[Any]()
         self._mode = options.mode or self._mode_for_empty_target()
 
     def _mode_for_empty_target(self) -> Mode:
         for mode in (Mode.APPEND, Mode.REPLACE):
-            if mode in self._modes:
+            if mode in self.modes:
                 return mode
         raise UsageError(f"{self.name} can only merge, so it needs a key")
 
@@ -36,7 +36,7 @@ class SinkLoad(Load):
         if told is None and self._options.mode is None and self._mode is Mode.REPLACE:
             raise UsageError(
                 f"{self.name} cannot tell whether it holds rows. "
-                f"Choose a mode: {' or '.join(self._modes)}"
+                f"Choose a mode: {' or '.join(self.modes)}"
             )
         return self._mode is Mode.REPLACE if told is None else told
 
