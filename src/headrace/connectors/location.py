@@ -15,7 +15,8 @@ from headrace.flow.secrets import without_password
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9_]+(?:\+\w+)?)://(.*)", re.DOTALL)
 # These come along with a URL that was written for SQLAlchemy. Any other is taken to be meant.
 _USUAL_DRIVER = re.compile(
-    r"\+(?:psycopg2?|asyncpg|pymysql|mysqldb|aiomysql|asyncmy|pysqlite|aiosqlite)$"
+    r"\+(?:psycopg2?|asyncpg|pysqlite|aiosqlite"
+    r"|pymysql|mysqldb|mysqlconnector|mariadbconnector|cymysql|aiomysql|asyncmy)$"
 )
 _MISTYPED_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?:/(?!/)")
 _FILE_SCHEMES = ("sqlite", "duckdb")
