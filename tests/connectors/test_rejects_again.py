@@ -96,6 +96,25 @@ steps:
     assert kept("_reject_run", "id") == [("3", run, "x"), ("4", run, "w")]
 
 
+@pytest.mark.parametrize("name", ["bad.csv", "bad.jsonl"])
+def test_a_recorded_fan_out_keeps_each_reject_once_over_its_retries(cli, name):
+    Path("in.csv").write_text('id,v\n1,a\nx,"""q"",\nr"\n3\n')
+    Path("b.csv").write_text("taken\n1\n")
+    Path("flow.yaml").write_text(
+        f"""rejects: {name}
+max_rejects: 2
+steps:
+  - read: in.csv
+  - cast: {{id: integer}}
+  - fanout: [write: a.csv, write: b.csv]"""
+    )
+    run = json.loads(cli("run", "flow.yaml", "--json", exits=1).stdout)["id"]
+    first = Path(name).read_text()
+    Path("b.csv").unlink()
+    assert "(2 rejected)" in cli("runs", "retry", run).stderr
+    assert Path(name).read_text() == first and first.count(run) == 2
+
+
 def test_a_wrong_guess_rejects_nothing(monkeypatch):
     monkeypatch.setattr(text, "BLOCK_BYTES", 32)
     rows = "".join(f"{id},{id % 2}\n" for id in range(40))

@@ -40,6 +40,8 @@ class _Attempt:
     """The hashes of the rows that earlier attempts have rejected for good."""
     groups: list[Group] = field(default_factory=list)
     flushed: int = 0
+    counts_known: bool = False
+    """Whether those are another process's, so that this one's step has yet to count them."""
     is_open: bool = True
     has_failed: bool = False
     is_committed: bool = False
@@ -68,6 +70,7 @@ class RejectsFile:
         # Rows in the file are known by their start, which tells their run, step and source.
         self._stale: set[str] = set()
         self._final: set[str] = set()
+        self._recounted: set[str] = set()
         self._total = self._unread = 0
         self._before: Mapping[str, int] | None = None
         """The counts of the loads that an earlier process has committed in this run."""
@@ -102,8 +105,11 @@ class RejectsFile:
         for first in range(0, len(rows), _GROUP_ROWS):
             with self._lock:
                 attempt = self._attempt_of(context)
-            groups = self._shelf.put(rows[first : first + _GROUP_ROWS], attempt.known, context)
+            some = rows[first : first + _GROUP_ROWS]
+            groups = self._shelf.put(some, attempt.known, context)
             with self._lock:
+                if attempt.counts_known:
+                    _count_in_step(attempt, len(some) - sum(group.rows for group in groups))
                 # It is gone if this is a thread that a timeout left behind.
                 if groups and attempt in self._attempts.get(attempt.context.occasion, ()):
                     attempt.groups += groups
@@ -144,8 +150,10 @@ class RejectsFile:
                 written = (group for one in attempts for group in one.groups[: one.flushed])
                 groups += (group for group in written if group.start in stale)
             for one in (one for one in attempts if one.flushed < len(one.groups)):
-                starts = sorted({group.start for group in one.groups})
-                context.receipts.keep(f"{one.context.occasion}/rejects", {"starts": starts})
+                key = f"{one.context.occasion}/rejects"
+                before = (context.receipts.find(key) or {}).get("starts", ())
+                starts = sorted({*before, *(group.start for group in one.groups)})
+                context.receipts.keep(key, {"starts": starts})
             if groups:
                 # Beside the rows that were just loaded from it, they could not be loaded alone.
                 read = {Path(group.source).name for group in groups if self.is_reloading}
@@ -171,17 +179,21 @@ class RejectsFile:
         if self._before is None:
             self._before = receipts.find("rejects") or {}
             self._total += self._before.get("rejected", 0)
-        if not earlier and context.attempt > 1:  # the one before may have been another process's
-            self._stale.update(
-                (receipts.find(f"{context.occasion}/rejects") or {}).get("starts", ())
-            )
+        inherited: set[str] = set()
+        if context.attempt > 1:  # the one before may have been another process's
+            starts = (receipts.find(f"{context.occasion}/rejects") or {}).get("starts", ())
+            inherited = {start for start in starts if self._is_inherited(start, context)}
+            self._stale.update(() if earlier else starts)
         for one in earlier.copy():
             is_retried = one.has_failed or one.context.attempt != context.attempt
             if is_retried and not (one.is_open or one.is_committed):
                 self._stale |= {group.start for group in one.groups[: one.flushed]}
                 self._count(one, one.groups, -1)
                 self._forget(one)
-        attempt = _Attempt(context, self._shelf.hashes(g for one in earlier for g in one.groups))
+        known = self._shelf.hashes(group for one in earlier for group in one.groups)
+        attempt = _Attempt(context, known | self._shelf.hashes_on_disk(inherited))
+        attempt.counts_known = bool(inherited) and context.occasion not in self._recounted
+        self._recounted.update([context.occasion] if inherited else ())
         self._attempts.setdefault(context.occasion, []).append(attempt)
         return attempt
 
@@ -217,11 +229,11 @@ class RejectsFile:
         return self._begin(context)
 
     def _count(self, attempt: _Attempt, groups: Sequence[Group], sign: int) -> None:
-        rows, details = sign * sum(group.rows for group in groups), attempt.context.state.details
+        rows = sign * sum(group.rows for group in groups)
         self._total += rows
         self._unread += sign * sum(group.unread for group in groups)
         self.rejected[attempt.context.occasion] += rows
-        details["rejected"] = details.get("rejected", 0) + rows
+        _count_in_step(attempt, rows)
 
     def _counted(self) -> str:
         return "1 row was" if self._total == 1 else f"{self._total:,} rows were"
@@ -230,6 +242,11 @@ class RejectsFile:
         return _TooManyError(
             f"{self._counted()} rejected, and max_rejects is {self._limit}. {detail}"
         )
+
+
+def _count_in_step(attempt: _Attempt, rows: int) -> None:
+    details = attempt.context.state.details
+    details["rejected"] = details.get("rejected", 0) + rows
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -31,6 +32,7 @@ FAILED = " (failed)"
 """Follows the run's id in the rows of a load that was not committed."""
 
 _LOCK_SECONDS = 600
+_FIELD = re.compile(r'(?:"((?:[^"]++|"")*+)"|([^,\n]*))[,\n]')
 _needs_quotes = re.compile(r'^$|^\s|[",\r\n]').search
 
 
@@ -63,6 +65,10 @@ class Format(ABC):
 
     @abstractmethod
     def rows(self, file: IO[bytes]) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def cells(self, row: str) -> list[str]:
+        """Those of a row that was written, with its values as `Kept` has them."""
 
     @abstractmethod
     def of_text(self, text: str | None) -> str | None:
@@ -117,6 +123,9 @@ class Csv(Format):
                 lines = []
         yield b"".join(lines)
 
+    def cells(self, row: str) -> list[str]:
+        return [quoted.replace('""', '"') or bare for quoted, bare in _FIELD.findall(row)]
+
     def of_text(self, text: str | None) -> str | None:
         return text
 
@@ -136,6 +145,10 @@ class JsonLines(Format):
 
     def rows(self, file: IO[bytes]) -> Iterator[bytes]:
         return iter(file)
+
+    def cells(self, row: str) -> list[str]:
+        members = msgspec.json.decode(row, type=dict[str, msgspec.Raw])
+        return [bytes(token).decode() for token in members.values()]
 
     def of_text(self, text: str | None) -> str | None:
         return json.dumps(text)
@@ -168,6 +181,15 @@ def append(path: Path, header: str, lines: Iterable[str], context: Context) -> b
         file.writelines(map(_encoded, lines))
         _publish(file, draft, path)
     return True
+
+
+def written(path: Path, format: Format, starts: Collection[str]) -> Iterator[list[str]]:
+    """The cells of the rows that begin like this."""
+    wanted = tuple(map(_encoded, starts))
+    with path.open("rb") as file:
+        for row in (row for row in format.rows(file) if row.startswith(wanted)):
+            with suppress(ValueError):  # somebody is in the middle of correcting it
+                yield format.cells(row.decode())
 
 
 def withdraw(path: Path, format: Format, starts: Collection[str], context: Context) -> None:

@@ -52,14 +52,23 @@ class Shelf:
             start = self._format.start(context.run.id, context.state.name, shown)
             pairs = [(Kept(start, line, why, *values), bad) for _, line, bad, why, values in own]
             if known:
-                pairs = [pair for pair in pairs if _hash(pair[0]) not in known]
+                pairs = [pair for pair in pairs if self._hash(pair[0]) not in known]
             if pairs:
                 unread = sum(bad.origin is None or bad.unread is not None for _, bad in pairs)
                 groups.append(self._group(source or "", [row for row, _ in pairs], unread))
         return groups
 
     def hashes(self, groups: Iterable[Group]) -> set[int]:
-        return {_hash(row) for group in groups for row in self._spool[group.slot]}
+        return {self._hash(row) for group in groups for row in self._spool[group.slot]}
+
+    def hashes_on_disk(self, starts: Collection[str]) -> set[int]:
+        return {
+            _hash(start, cells[3], cells[5], cells[6:])
+            for start in starts
+            for path in takewhile(Path.exists, rejects_format.numbered_paths(self._path))
+            for cells in rejects_format.written(path, self._format, [start])
+            if len(cells) >= len(FACTS)
+        }
 
     def withdraw(self, starts: Collection[str], context: Context) -> None:
         """Take rows that were written out of the file again."""
@@ -88,6 +97,9 @@ class Shelf:
             if rejects_format.append(path, format.header(names), lines(), context):
                 break
         return path
+
+    def _hash(self, row: Kept) -> int:
+        return _hash(row.start, str(row.line), self._format.of_text(row.text), row.values)
 
     def _values(self, rows: Sequence[BadRow]) -> Iterator[Values]:
         for _, run in groupby(rows, lambda bad: id(bad.origin and bad.origin.original)):
@@ -134,8 +146,10 @@ def _line(row: Kept) -> int:
     return row.line or 0
 
 
-def _hash(row: Kept) -> int:
-    return hash((row.start, row.line, row.text, *row.values))
+def _hash(start: str, line: str, text: str | None, values: Iterable[str | None]) -> int:
+    """The same for a row before it is written and after, among whichever other columns."""
+    filled = sorted(value for value in values if value and value != "null")
+    return hash((start, line, *(filled or [text or ""])))
 
 
 def _source_and_line(place: str | None) -> tuple[str | None, int | None]:
