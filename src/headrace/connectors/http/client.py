@@ -36,6 +36,7 @@ MOST_REDIRECTS = 10
 _TRANSIENT = {408, 425, 429, 500, 502, 503, 504, *range(520, 525)}
 _REDIRECTS = {301, 302, 303, 307, 308}
 _KEEP_THE_METHOD = {307, 308}
+_WHOLE_URL = ("http://", "https://")
 _LONGEST_BACKOFF = 30
 _NOTICEABLE_SECONDS = 2
 _HEAD_BYTES = 64 << 10
@@ -148,7 +149,7 @@ class Client:
 
     def led_to(self, request: Request, base: httpx.URL, link: str, name: str) -> Request:
         try:
-            url = parsed(urljoin(str(base), link))
+            url = parsed(link if link.startswith(_WHOLE_URL) else urljoin(str(base), link))
         except ValueError:
             raise HeadraceError(f"{name} points to something that is no HTTP URL") from None
         if request.body is not None and not self._credentials.belong_at(url):

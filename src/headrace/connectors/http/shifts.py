@@ -6,7 +6,6 @@ is as it was, nothing has moved.
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -18,7 +17,7 @@ _MOST_PAGES = 2_000
 
 
 class _Identified(msgspec.Struct, gc=False):
-    id: msgspec.Raw = msgspec.Raw(b"null")
+    id: int | str | None = None
 
 
 _identified = msgspec.json.Decoder(_Identified).decode
@@ -29,11 +28,12 @@ def marks_of(records: Iterable[bytes], *, by_id: bool) -> list[int]:
     return list(map(hash, map(_id_of, records) if by_id else records))
 
 
-def _id_of(record: bytes) -> bytes:
-    with suppress(ValueError, RecursionError):  # its reader will say what is wrong with it
-        if (token := bytes(_identified(record).id)) != b"null":
-            return token
-    return record
+def _id_of(record: bytes) -> object:
+    try:
+        found = _identified(record).id
+    except (ValueError, RecursionError):  # no plain id, or no record, as its reader will say
+        return record
+    return record if found is None else repr(found)  # hash(-1) is hash(-2)
 
 
 class _Read(NamedTuple):
