@@ -41,6 +41,7 @@ def test_so_does_one_that_has_no_page_1_or_states_its_pages(api):
         {"data": [{"id": n, "asked_at": 1} for n in range(3)]},
         {"data": rows_of(1, 6)},
         {"data": rows_of(1, 6), "has_more": False},
+        {"data": rows_of(3, 4)},
         {"data": rows_of(7)},
         {"data": []},
         {"error": "pages begin at 1"},
@@ -50,7 +51,20 @@ def test_so_does_one_that_has_no_page_1_or_states_its_pages(api):
     ],
 )
 def test_whatever_an_api_that_counts_from_1_gives_for_0_is_left(api, zero):
-    assert read(api.serve(numbered(rows_of(7), 1, zero=zero)), paginate="page") == rows_of(7)
+    pages = numbered(rows_of(7), 1, zero=zero)
+    assert read(api.serve(pages), paginate="page") == rows_of(7)
+    url = api.serve(lambda asked: pages(asked) | {"pages": 3} if asked.number("page") else zero)
+    assert read(url, paginate="page") == rows_of(7)
+
+
+@pytest.mark.parametrize("count", [0, 2, 4])
+def test_hal_leaves_out_the_list_of_an_empty_page(api, count):
+    def answer(asked):
+        rows = rows_of(count)[3 * asked.number("page") :][:3]
+        counts = {"totalElements": count, "totalPages": (count + 2) // 3}
+        return {"page": counts} | ({"_embedded": {"orders": rows}} if rows else {})
+
+    assert read(api.serve(answer), paginate="page") == rows_of(count)
 
 
 def test_a_start_that_cannot_be_known_is_asked_for(api):

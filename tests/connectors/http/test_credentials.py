@@ -179,3 +179,13 @@ def test_a_certificate_must_be_trusted(monkeypatch):
         assert not secure.asked
         monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
         assert hr.read(url, **QUICK).run().to_pylist() == rows_of(1)
+
+
+def test_the_history_of_a_workflow_holds_no_secret_that_its_file_spells_out(api, cli):
+    options = "query: {app: s3cr0123456789abcdef}, body: {login: {password: s3cr1}}"
+    url = api.serve(lambda asked: Answer(str(asked), 400))
+    Path("w.yaml").write_text(f"steps:\n  - read: {{source: '{url}', {options}}}\n")
+    assert is_clean(cli("run", "w.yaml", "--json", exits=1))
+    assert "s3cr1" in str(api.asked[0])
+    store = Path(os.environ["HEADRACE_STORE"])
+    assert is_clean([path.read_bytes() for path in store.parent.glob(f"{store.name}*")])

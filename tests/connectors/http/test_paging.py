@@ -121,6 +121,7 @@ def test_a_link_header_in_any_spelling(api, link):
         ({"page": 1, "total_pages": 4}, {}, "one of 4 pages"),
         ({"offset": "itr1/rec2"}, {}, "paginate=cursor"),
         ({"total": {"value": 50}}, {}, "has 50 records"),
+        ({"offset": 0, "limit": 2}, {}, "a full page of 2"),
         ({"has_more": True}, {}, "there is more"),
         ({"total": 50}, {}, "has 50 records, and 2 were read"),
         ({}, {"X-Total-Count": "50"}, "has 50 records"),
@@ -132,6 +133,12 @@ def test_a_reply_that_has_more_pages_is_not_taken_for_the_whole(api, beside, hea
     url = api.serve(Answer({"data": rows_of(2), **beside}, headers=headers))
     assert said in failure(url)
     assert read(url, paginate="none") == rows_of(2)
+
+
+def test_nor_is_one_that_is_cut_by_page_size(api):
+    url = api.serve(lambda asked: rows_of(3)[: asked.number("limit")])
+    assert "a full page of 2" in failure(url, page_size=2)
+    assert read(url, page_size=3) == rows_of(3)
 
 
 def test_nor_is_one_in_xml_or_csv(api):
@@ -147,6 +154,8 @@ def test_nor_is_one_in_xml_or_csv(api):
         {"next": None, "count": 2, "offset": 5},
         {"has_more": False, "next_cursor": "c", "total": 2},
         {"total_pages": 1, "next_cursor": 0},
+        {"limit": 2, "total": 2},
+        {"limit": 3},
     ],
 )
 def test_a_reply_that_says_it_is_whole_is(api, beside):
@@ -225,8 +234,16 @@ def test_throttling_waits_and_fetches_the_page_again(api, told):
     assert times[2] - times[1] >= 1
 
 
-def test_a_wait_past_the_limit_is_refused_at_once(api):
-    url = api.serve(Answer(status=429, headers={"Retry-After": "86400"}))
+@pytest.mark.parametrize(
+    "told",
+    [
+        {"Retry-After": "86400"},
+        {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "86400"},
+        {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": 1700086400, "Date": formatdate(17e8)},
+    ],
+)
+def test_a_wait_past_the_limit_is_refused_at_once(api, told):
+    url = api.serve(Answer(status=403, headers=told))
     assert "86,400 s, which is over max_wait" in failure(url)
 
 

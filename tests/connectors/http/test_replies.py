@@ -118,12 +118,15 @@ def test_records_chooses_among_lists_as_for_a_file(api):
     assert "holds several lists" in failure(url)
     assert read(url, records="/b/c") == rows_of(2)
     assert "no key '/b/d'" in failure(url, records="/b/d")
+    url = api.serve({"a": rows_of(1), "total": 1, "pages": 1})
+    assert "no key '/b'" in failure(url, records="/b", paginate="none")
 
 
 @pytest.mark.parametrize(
     ("answer", "said"),
     [
         (Answer({"ok": False, "error": "invalid_auth"}), "with an error: invalid_auth"),
+        (Answer({"success": False, "message": "bad key"}), "success is false.*bad key"),
         (Answer({"data": rows_of(1), "errors": [{"message": "partly"}]}), "partly"),
         (Answer({"data": None, "errors": [{"message": "denied"}]}), "denied"),
         (Answer("<r><error>no entry</error></r>", type="text/xml"), "no entry"),

@@ -2,18 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 
 from headrace.connectors.http.client import Reply, StatusError
 from headrace.connectors.http.pages import Page
-from headrace.connectors.http.paging import Paging
+from headrace.connectors.http.paging import OUT_OF_RANGE, Paging
 from headrace.connectors.http.requests import Request
 from headrace.flow.errors import HeadraceError, UsageError
 
 _NOT_FOUND = 404
 _SERVER_ERROR = 500
-_OUT_OF_RANGE = {400, 404, 416, 422}
 
 
 class _Counted(Paging):
@@ -39,7 +37,7 @@ class _Counted(Paging):
     def _is_past_the_end(self, last: Page, status: int) -> bool:
         is_short = last.count < max(self._largest, self._options.page_size or 0)
         is_all = self._may_repeat_the_last()
-        return (is_short and status == _NOT_FOUND) or (is_all and status in _OUT_OF_RANGE)
+        return (is_short and status == _NOT_FOUND) or (is_all and status in OUT_OF_RANGE)
 
     def _may_repeat_the_last(self) -> bool:
         total = self._totals[-1] if self._totals else None
@@ -69,6 +67,8 @@ class ByNumber(_Counted):
     _zero: Page | None = None
     """Page 0, while it may yet turn out to be another page by a second name."""
     _one: Page
+    _is_final = False
+    """Whether as many pages have been read as the API says that it has."""
     _spare = 0
     """How many pages were read and did not count."""
 
@@ -81,17 +81,12 @@ class ByNumber(_Counted):
         try:
             return super().first_reply()
         except StatusError as error:
-            if not self._is_known and error.status in _OUT_OF_RANGE:
+            if not self._is_known and error.status in OUT_OF_RANGE:
                 with suppress(StatusError):  # page 0 may be the only one
                     self._count_from(0)
                     self._is_known = True
                     return super().first_reply()
             raise
-
-    def walk(self, reply: Reply, is_enough: Callable[[int], bool] = lambda _: False) -> None:
-        super().walk(reply, is_enough)
-        if self._zero and self.count > self._zero.count:
-            self.pages.first_number = 0
 
     def _opening(self, reply: Reply, page: Page) -> tuple[Reply, Page]:
         if self._is_known or page.signs.is_one_record or page.signs.has_no_earlier:
@@ -111,7 +106,7 @@ class ByNumber(_Counted):
             reply = self._client.send(request, f"{self._name}, page 0")
         except StatusError as error:
             is_checked = self._options.check_total and (one.signs.total or 0) > one.count
-            if error.status in _OUT_OF_RANGE or (error.status == _SERVER_ERROR and is_checked):
+            if error.status in OUT_OF_RANGE or (error.status == _SERVER_ERROR and is_checked):
                 return None
             raise self._unknown_start(str(error)) from None
         try:
@@ -128,14 +123,31 @@ class ByNumber(_Counted):
 
     def _is_repeat(self, page: Page) -> bool:
         if (zero := self._zero) and self._shared(page, zero) == page.count == zero.count:
-            self.runs, self.count = self.runs[len(zero.runs) :], self.count - zero.count
-            self._rows, self._zero, self._spare, self._checksums = self.count, None, 1, {}
-            if self._shifts:  # it took the two for twins
-                self._shifts.has_twins = False
+            self._give_up(zero)
             return False
         if zero and self._number == 1 and self._one.count and not self._shared(page, self._one):
             raise self._unknown_start(f"page 1 of {self._name} is different each time")
         return super()._is_repeat(page)
+
+    def _closing(self) -> None:
+        """A server that counts from 1 may make a negative offset of 0, and give the list's end."""
+        if (zero := self._zero) is None or self.count == zero.count:
+            return
+        later = Page(zero.signs, self.runs[len(zero.runs) :][-zero.count :])
+        is_vouched_for = self._totals[-1:] == [self.count]
+        if self._marks(later)[-zero.count :] == self._marks(zero) and not is_vouched_for:
+            self._give_up(zero)
+        else:
+            self.pages.first_number = 0
+
+    def _give_up(self, zero: Page) -> None:
+        self.runs, self.count = self.runs[len(zero.runs) :], self.count - zero.count
+        self._rows, self._zero, self._spare, self._checksums = self._rows - zero.count, None, 1, {}
+        if self._shifts:  # it took the records that came again for twins
+            self._shifts.has_twins = False
+
+    def _may_repeat_the_last(self) -> bool:
+        return self._is_final or super()._may_repeat_the_last()
 
     def _shared(self, page: Page, other: Page) -> int:
         return (Counter(self._marks(page)) & Counter(self._marks(other))).total()
@@ -151,8 +163,9 @@ class ByNumber(_Counted):
         )
 
     def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
-        is_final = self._number - self._spare == page.signs.pages and not page.signs.more
-        if is_final or self._is_last(page):
+        self._is_final = self._number - self._spare == page.signs.pages and not page.signs.more
+        # If page 0 was none, one more is to come.
+        if self._is_last(page) or (self._is_final and self._zero is None):
             return None
         return request.with_params({self._options.page_param: self._start + self._number})
 

@@ -25,6 +25,7 @@ class _ByValue(Paging):
             if not signs.named:
                 raise HeadraceError(
                     f"{self._place} does not show where its next page is. Set {self.option}"
+                    + ", or cursor_field if it is a field of the last record" * (not is_link)
                 )
             if not signs.onward:
                 self._client.context.notice(f"{self._name} has no {signs.named}, so it is one page")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from email.utils import mktime_tz, parsedate_tz
+from email.utils import formatdate, mktime_tz, parsedate_tz
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Self, TypeVar
@@ -39,6 +39,8 @@ _KEEP_THE_METHOD = {307, 308}
 _WHOLE_URL = ("http://", "https://")
 _LONGEST_BACKOFF = 30
 _NOTICEABLE_SECONDS = 2
+_SECONDS = re.compile("[0-9]{1,10}")
+_A_MOMENT = 10**9  # more seconds than this count from 1970
 _HEAD_BYTES = 64 << 10
 _QUOTED_CHARACTERS = 300
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:<[?!][^>]*>\s*)*?<(?:!doctype\s+)?html[\s>]", re.I)
@@ -240,7 +242,9 @@ def _is_about_a_certificate(error: BaseException | None) -> bool:
 
 def _retry_after(headers: httpx.Headers) -> float | None:
     """In seconds. A date is measured on the server's clock, which may differ from ours."""
-    given = headers.get("retry-after", "").strip()
+    given, reset = headers.get("retry-after", "").strip(), headers.get("x-ratelimit-reset", "")
+    if not given and headers.get("x-ratelimit-remaining") == "0" and _SECONDS.fullmatch(reset):
+        given = formatdate(float(reset)) if float(reset) > _A_MOMENT else reset
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", given):
         return float(given)
     then, now = parsedate_tz(given), parsedate_tz(headers.get("date", ""))

@@ -21,6 +21,9 @@ _DEEPEST_SIGN = 8
 _MOST_KEYS_KEPT = 100
 _LITERALS: dict[bytes, Value] = {b"null": None, b"true": True, b"false": False}
 _ERRORS = ("/error", "/errors")
+_SUCCESSES = ("/success", "/ok")
+_LEFT_OUT = "/_embedded"
+"""Where HAL would have the records of a page that has none."""
 _LINKS = ("/link", "/links")
 _ASIDES = (*_ERRORS, *_LINKS, "/warnings")
 _USUAL = ("/data", "/items", "/results", "/records", "/value", "/rows", "/entries")
@@ -72,6 +75,8 @@ class JsonCutter(LineCutter):
             return usual[0]
         if found.signs.total == 0 and found.null:
             return found.null
+        if found.signs.counts_pages and not (found.lists or found.has_id):
+            return _LEFT_OUT
         return evident_records(data, encoding, self._context)
 
     def _is_record(self, found: "_Walk") -> bool:
@@ -163,6 +168,8 @@ class _Walk:
         self.signs.note(place, value)
         if place in _ERRORS and value and value != "0":
             self.signs.error = str(value)
+        if place in _SUCCESSES and value is False:
+            self.signs.error = self.signs.error or f"{place[1:]} is false"
         if value is None and place.endswith(_USUAL):
             self.null = place
 

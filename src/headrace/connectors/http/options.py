@@ -19,6 +19,7 @@ SHORTEST_KEY = 12
 """A key may go by any name, but a shorter value is none."""
 
 _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_LIKE_A_KEY = re.compile(r"(?=[-\w+/=]{16,}$)\D*\d.*")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _OUR_HEADERS = {"content-length", "transfer-encoding", "accept-encoding"}
 
@@ -90,6 +91,7 @@ class RequestOptions:
             given += [value] * (name not in PLAIN_HEADERS and len(value) >= SHORTEST_KEY)
         named = [*self.query.items(), *self.values.items()]
         given += [str(value) for name, value in named if value and is_credential(name)]
+        given += [str(value) for value in self.query.values() if _LIKE_A_KEY.fullmatch(str(value))]
         return masks(filter(None, [*given, *self._texts]))
 
     def is_set(self, name: str) -> bool:

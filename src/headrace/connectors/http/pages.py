@@ -83,7 +83,8 @@ class Pages:
         except UnknownNameError:
             # Some APIs leave out a list that is empty. An error has none of a page's signs.
             has_signs = any(place.startswith("/") for place in page.signs.facts)
-            is_empty = page.signs.total == 0 or (has_signs and not is_first)
+            is_bare_page = page.signs.counts_pages and b"[" not in reply.head()
+            is_empty = page.signs.total == 0 or is_bare_page or (has_signs and not is_first)
             if is_first and not is_empty and not page.signs.error:
                 raise
             if not is_empty:

@@ -14,6 +14,7 @@ from headrace.connectors.http.shifts import MOST_RECORDS, Shifts, marks_of
 from headrace.flow.errors import HeadraceError
 
 MOST_EMPTY_PAGES = 1000
+OUT_OF_RANGE = {400, 404, 416, 422}
 
 _URL = re.compile(r"https?://|\?|/.*\?", re.IGNORECASE)
 # As in ?page=2, ?page[offset]=20, ?$skip=20 and ?startIndex=20.
@@ -72,10 +73,14 @@ class Paging:
                     break
                 self._number += 1
                 raise self._repeats("has the same records as an earlier page")
+        self._closing()
         self._require_whole(page)
 
     def _opening(self, reply: Reply, page: Page) -> tuple[Reply, Page]:
         return reply, page
+
+    def _closing(self) -> None:
+        pass
 
     def _is_repeat(self, page: Page) -> bool:
         is_echo = self._shifts is not None and self._shifts.is_echo
@@ -138,8 +143,27 @@ class Paging:
                 style = "offset" if "offset" in place.lower() else "page"
             is_a_value = signs.is_one_record and style != "next" and place.count("/") > 1
             return None if is_a_value else f"it has {place}. Set paginate={style}"
-        is_counted = pages > 1 and not signs.is_one_record
-        return f"it is one of {pages:,} pages. Set paginate=page" if is_counted else None
+        if signs.is_one_record:
+            return None
+        if pages > 1:
+            return f"it is one of {pages:,} pages. Set paginate=page"
+        is_silent = not (pages or signs.has_no_next or signs.more) and signs.total is None
+        if is_silent and last.count and (last.count == signs.size or self._has_one_more(last)):
+            return f"it is a full page of {last.count:,}. Set paginate=offset or page"
+        return None
+
+    def _has_one_more(self, only: Page) -> bool:
+        """A page that is as long as we asked for may be the whole by chance."""
+        if only.count != self._options.page_size:
+            return False
+        longer = self._first.with_params({self._options.limit_param: only.count + 1})
+        try:
+            reply = self._client.send(longer, self._name)
+        except StatusError as error:
+            if error.status in OUT_OF_RANGE:
+                return False
+            raise
+        return self.pages.add(reply, is_first=False).count > only.count
 
     @property
     def _place(self) -> str:

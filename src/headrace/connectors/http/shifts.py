@@ -13,7 +13,10 @@ import msgspec
 from headrace.connectors.http.requests import Request
 
 MOST_RECORDS = 200_000
-_MOST_PAGES = 2_000
+"""In a page. A longer one is not looked into."""
+
+# A list is taken to move no further than this between two requests.
+_REMEMBERED = 10_000
 
 
 class _Identified(msgspec.Struct, gc=False):
@@ -75,10 +78,10 @@ class Shifts:
         return is_pushed
 
     def _remember(self, page: _Read) -> None:
-        self._pages.append(page)
+        self._pages += [page] * bool(page.marks)
         self._homes.update(dict.fromkeys(page.marks, page))
         self._count += len(page.marks)
-        while self._count > MOST_RECORDS or len(self._pages) > _MOST_PAGES:
+        while self._pages and self._count - len(self._pages[0].marks) >= _REMEMBERED:
             oldest = self._pages.popleft()
             self._count -= len(oldest.marks)
             for mark in oldest.marks:

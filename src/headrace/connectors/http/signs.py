@@ -24,8 +24,11 @@ _TOTALS = (
     r"count",
 )
 _PAGES = (r"(total|num|nb)pages|pagecount|lastpage|pages",)
+_SIZES = (r"limit|perpage|pagesize|maxresults",)
 _EARLIER = (r"hasprev(ious)?(page)?|prev(ious)?(page)?(url|link)?",)
-_ANY = re.compile("|".join([*_LINKS, *_CURSORS, *_MORE, *_LAST, *_TOTALS, *_PAGES, *_EARLIER]))
+_ANY = re.compile(
+    "|".join(_LINKS + _CURSORS + _MORE + _LAST + _TOTALS + _PAGES + _SIZES + _EARLIER)
+)
 
 _LINK = re.compile(r'<([^>]*)>((?:[^,"]|"(?:[^"\\]|\\.)*")*)')
 _PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^;\s]*)')
@@ -107,6 +110,16 @@ class Signs:
     @property
     def pages(self) -> int | None:
         return self._count(_PAGES)
+
+    @property
+    def size(self) -> int | None:
+        """The most records that a page holds."""
+        return self._count(_SIZES)
+
+    @property
+    def counts_pages(self) -> bool:
+        """Whether the reply is a page even if it has no list, as an empty one in HAL."""
+        return self.total is not None and self.pages is not None
 
     def _may_lead_on(self, place: str) -> bool:
         """An offset that is a number is the page's own, and any other is a cursor."""
