@@ -59,7 +59,8 @@ def races(peers_python, folder: Path, rows: int, rounds: int) -> list[bool]:
             track.race(f"Parquet to {format}, {count:,} rows", original, format, original, peers),
         ]
         source.unlink()
-    results.append(track.small_files(max(rows // 10, 1)))
+    results += [track.small_files(max(rows // 10, 1), f) for f in ("csv", "jsonl", "parquet")]
+    results.append(track.partitions(rows))
     shutil.rmtree(track.folder)
     return results
 
@@ -80,15 +81,25 @@ class _Track:
                 db.execute(f"SET threads = 1; SELECT setseed(0.5); COPY ({query}) TO '{path}'")
         return path
 
-    def small_files(self, rows):
-        original, files = self.parquet(rows), self.folder / "small"
+    def small_files(self, rows, format):
+        original, files = self.parquet(rows), self.folder / f"small-{format}"
         files.mkdir()
         with _connect() as db:
             db.execute(f"CREATE TABLE t AS FROM '{original}'")
             for n in range(count := min(_SMALL_FILES, rows)):
-                db.execute(f"COPY (FROM t WHERE id % {count} = {n}) TO '{files}/{n}.csv'")
-        title = f"{count:,} CSV files to Parquet, {rows:,} rows"
-        return self.race(title, files / "*.csv", "parquet", original, ["duckdb"])
+                db.execute(f"COPY (FROM t WHERE id % {count} = {n}) TO '{files}/{n}.{format}'")
+        title = f"{count:,} {format} files to Parquet, {rows:,} rows"
+        return self.race(title, files / f"*.{format}", "parquet", original, ["duckdb"])
+
+    def partitions(self, rows):
+        original, target = self.parquet(rows), self.folder / "partitioned"
+        expected = _checksum(original)
+        is_right = lambda: _checksum(target / "*" / "*.parquet") == expected  # noqa: E731
+        ours = [HEADRACE, "copy", original, f"{target}/", "--write", "partition_by=quantity"]
+        theirs = [self.peers_python, PEERS, "duckdb_partition", original, target, "quantity"]
+        runners = [Runner("headrace copy", ours, is_right), Runner("duckdb", theirs, is_right)]
+        title = f"Parquet to 21 partitions, {rows:,} rows"
+        return race(title, runners, self.rounds, partial(shutil.rmtree, target, ignore_errors=True))
 
     def race(self, title, source, format, original, peers):
         target = self.folder / f"target.{format}"

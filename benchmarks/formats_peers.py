@@ -10,6 +10,12 @@ def duckdb_copy(source, target):
     duckdb.execute(f"SET TimeZone = 'UTC'; COPY (FROM '{source}') TO '{target}' {options}")
 
 
+def duckdb_partition(source, target, column):
+    import duckdb
+
+    duckdb.execute(f"COPY (FROM '{source}') TO '{target}' (FORMAT parquet, PARTITION_BY {column})")
+
+
 def polars_copy(source, target):
     import polars as pl
 

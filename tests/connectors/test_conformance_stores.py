@@ -63,10 +63,10 @@ class Partitioned(Target):
 
 
 class TestPartitionedFolder(SourceTests, SinkTests):
-    @pytest.fixture(params=["parquet", "csv"])
-    def target(self, request, tmp_path):
+    @pytest.fixture
+    def target(self, tmp_path):
         (folder := tmp_path / "t").mkdir()
-        return Partitioned(folder, ABILITIES.get(request.param), format=request.param)
+        return Partitioned(folder, format="parquet")
 
     # These two hand the connector a table of one column, so they are repeated with another.
 

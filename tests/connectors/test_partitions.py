@@ -172,6 +172,14 @@ def test_files_of_others_are_left_alone():
     assert "deleted since they were loaded: 'k=b/part-" in found.said
 
 
+def test_a_partitioned_folder_within_another_keeps_its_files():
+    write(ROWS, partition_by="k")
+    write([{"n": "1", "id": 9}], "t/k=inner", partition_by="n")
+    write(ROWS, mode="replace")
+    assert read("t/k=inner").rows == [{"n": "1", "id": 9}]
+    assert read("t").rows == ROWS
+
+
 def test_only_new_takes_what_was_appended():
     step = hr.read("t", format="parquet", only_new=True)
     step >>= hr.write("a.sqlite", table="t", mode="append")

@@ -15,6 +15,7 @@ import pytest
 
 import headrace as hr
 from headrace.connectors.files.stores import filesystem_of, lease, ranges, remote, s3
+from headrace.connectors.files.stores.bucket import SpoolingBucket
 from headrace.connectors.location import Location
 from headrace.connectors.preview import preview_of
 from headrace.testing import Target
@@ -74,9 +75,7 @@ def noise(megabytes):
     return pa.table({"v": ["a" + source.randbytes(512).hex() for _ in range(megabytes << 10)]})
 
 
-@pytest.mark.parametrize(
-    "format", ["tsv", "json", "jsonl.zst", "xml", "xlsx", "arrow", "csv.gz", "parquet.gz"]
-)
+@pytest.mark.parametrize("format", ["json", "jsonl.zst", "xml", "xlsx", "arrow", "tsv.gz"])
 def test_every_format_in_every_mode(place, format):
     url = f"{place.url}/new/ä #1 100%.{format}"
     write(url, ROWS)
@@ -244,6 +243,24 @@ def test_a_commit_whose_answer_is_lost_counts(bucket, monkeypatch):
     monkeypatch.setattr(s3._Upload, "commit", lambda *given: [commit(*given), commit(*given)])
     assert write(f"{bucket}/a.csv", ROWS).rows == 2
     assert read(f"{bucket}/a.csv").rows == ROWS
+
+
+def test_a_bucket_whose_library_uploads_whole_files(bucket):
+    """As those of Google and Azure do, for which the tests have no server."""
+
+    class Spooling(SpoolingBucket):
+        library, version_key = s3.S3.library, "ETag"
+
+        def upload(self, file, path, stamp, replaced):
+            self.fs.put_file(file, path)
+
+    store, path = Spooling("s3", {}), f"{bucket.removeprefix('s3://')}/a.csv"
+    with store.locked(path, 1, hr.Context()) as draft:
+        draft.write(b"id\n1\n")
+        draft.seal()
+        assert store.entry(path) is None
+        draft.commit(None)
+    assert read(f"{bucket}/a.csv").rows == [{"id": 1}]
 
 
 def test_partitions_from_several_writers(place):

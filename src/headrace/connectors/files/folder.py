@@ -6,13 +6,13 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import partial
 from typing import Any
 
 from headrace.connectors.files import hive
 from headrace.connectors.files.format import Format
-from headrace.connectors.files.listing import Listing, above
-from headrace.connectors.files.manifest import NAME, Manifest, is_part, manifest_in
+from headrace.connectors.files.listing import Listing
+from headrace.connectors.files.manifest import Manifest, manifest_around, owner_of
 from headrace.connectors.files.source import Input, changed
 from headrace.connectors.files.table import FileTable
 from headrace.connectors.location import Location
@@ -55,13 +55,13 @@ class _Folder:
         if listing.file:
             return
         partitions = hive.innermost(listing.fixed)
-        self._above = "".join(f"{name}/" for name in partitions)
-        store, top = listing.store, above(listing.root, len(partitions))
+        around = partial(manifest_around, listing.store, listing.root, len(partitions))
         for _ in range(_ATTEMPTS):
-            found, self._files = manifest_in(store, top), listing.files()
+            (found, levels), self._files = around(), listing.files()
             # A load may commit at any time, and a listing takes a while.
-            if store.entry(posixpath.join(top, NAME)) == (found and found.entry):
-                self._manifest = found and found.manifest
+            if around() == (found, levels):
+                self._manifest = found.manifest if found else None
+                self._above = "".join(f"{name}/" for name in partitions[len(partitions) - levels :])
                 return
         raise changed(str(location))
 
@@ -107,21 +107,23 @@ class _Folder:
     def _without_unpublished(self) -> Mapping[str, Input]:
         """A partitioned folder may lie further down."""
 
-        @cache
-        def published(folder: str) -> set[str] | None:
-            found = manifest_in(self._listing.store, folder)
-            return found and set(map(posixpath.basename, found.manifest.files))
-
-        def counts(path: str) -> bool:
-            *folders, name = (whole := posixpath.join(self._listing.root, path)).split("/")
-            names = published(above(whole, len(hive.innermost(folders)) + 1))
-            return names is None or name in names
-
-        return {p: file for p, file in self._files.items() if not is_part(p) or counts(p)}
+        published: dict[str | None, set[str]] = {}
+        for path in self._files:
+            if (owner := owner_of(path)) and owner not in published:
+                folder = posixpath.dirname(posixpath.join(self._listing.root, path))
+                levels = len(hive.innermost(folder.split("/")))
+                found, _ = manifest_around(self._listing.store, folder, levels)
+                if found and found.manifest.id == owner:
+                    published[owner] = set(map(posixpath.basename, found.manifest.files))
+        return {
+            path: file
+            for path, file in self._files.items()
+            if (names := published.get(owner_of(path))) is None or posixpath.basename(path) in names
+        }
 
     def _published(self, manifest: Manifest, context: Context) -> Mapping[str, Input]:
         location, start = self._location, self._above
-        if others := [file.name for path, file in self._files.items() if not is_part(path)]:
+        if others := [file.name for path, file in self._files.items() if not manifest.owns(path)]:
             context.notice(f"{location}: left out, as no load wrote them: {listed(others)}")
         paths = [path.removeprefix(start) for path in manifest.files if path.startswith(start)]
         found = present(paths, self._files)

@@ -1,9 +1,9 @@
 """Loads into a folder that is partitioned by columns: new files, and then a new manifest."""
 
 import posixpath
-import secrets
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from headrace.connectors.files.compression import packed
 from headrace.connectors.files.folder import present, require_format, table_of
 from headrace.connectors.files.format import Format, PartitioningOptions
 from headrace.connectors.files.load import StagingLoad
-from headrace.connectors.files.manifest import NAME, Manifest, is_part, manifest_in, part_name
+from headrace.connectors.files.manifest import NAME, Manifest, manifest_in, new_id
 from headrace.connectors.files.partitioning import Partitions
 from headrace.connectors.files.source import StoredInput
 from headrace.connectors.files.stores.store import Store
@@ -31,6 +31,8 @@ from headrace.table.plan import Scan
 from headrace.table.threads import mapped
 from headrace.table.types import Type
 
+_SMALL_BYTES = 2 << 20
+_SMALL_AT_ONCE = 8
 _SUFFIXES = {None: "", "gzip": ".gz", "zstd": ".zst"}
 
 
@@ -53,17 +55,16 @@ class FolderLoad(StagingLoad):
             locked(store, posixpath.join(folder, NAME), options.lock_timeout, context)
         )
         found = manifest_in(store, folder)
-        self._before = found.manifest if found else Manifest()
+        self._before = found.manifest if found else Manifest(id=new_id())
         entries = {e.path[len(folder) :].lstrip("/"): e for e in store.entries(folder)}
         if not found and (others := [p for p in entries if is_data(p.split("/"), in_folder=True)]):
             raise HeadraceError(
                 f"{name} holds files, but no {NAME} that says a load wrote them: {listed(others)}. "
                 "Choose an empty folder"
             )
-        self._parts = {path: StoredInput(store, e) for path, e in entries.items() if is_part(path)}
+        self._parts = {p: StoredInput(store, e) for p, e in entries.items() if self._before.owns(p)}
         self._old = present(self._before.files, self._parts)
         self._adds = bool(self._old) and options.mode in (Mode.APPEND, Mode.MERGE)
-        self._suffix = format.suffix + _SUFFIXES[format.codec]
         if self._adds:
             require_format(self._before, format, name)
             self._options = format.like(options, self._before.reading)
@@ -89,7 +90,8 @@ class FolderLoad(StagingLoad):
             raise UsageError("partition_by must leave a column for the files")
         self._partitions = Partitions(by, others, as_text=not self._format.keeps_types)
         self._after = Manifest(
-            suffix=self._suffix,
+            id=self._before.id,
+            suffix=self._format.suffix + _SUFFIXES[self._format.codec],
             reading=self._format.reading(options),
             partition_by=tuple(by) or options.partition_by or self._before.partition_by,
         ).with_types(types.types_of(schema) | by)
@@ -110,8 +112,8 @@ class FolderLoad(StagingLoad):
             merged = self._rewrite.result
             self._pump(merged, merged.partitions, self._partitions.keyed, self._partitions.add)
             kept = {}
-        load, folders = secrets.token_hex(8), self._partitions.folders()
-        new = [f"{folder}/{part_name(n, load, self._suffix)}" for n, folder in enumerate(folders)]
+        load, folders = new_id(), self._partitions.folders()
+        new = [f"{folder}/{self._after.part_name(n, load)}" for n, folder in enumerate(folders)]
         self._write_parts(new)
         self._commit.draft.write(structs.replace(self._after, files=(*kept, *new)).encoded())
         loaded = self._commit.publish(self._loaded())
@@ -150,10 +152,14 @@ class FolderLoad(StagingLoad):
     def _write_parts(self, paths: Sequence[str]) -> None:
         if paths and self._commit.replaced is None:
             # Without a manifest, a reader would take what a killed load left for data.
-            self._commit.begin_with(Manifest().encoded())
+            self._commit.begin_with(self._before.encoded())
+        sizes = self._partitions.sizes
+        large = {path: None for path in paths if sizes[posixpath.dirname(path)] > _SMALL_BYTES}
         try:
-            with closing(mapped(self._write_part, paths)) as written:
-                for _ in written:
+            # The time of a small file is spent waiting, and a large one takes much memory.
+            small = (path for path in paths if path not in large)
+            with closing(mapped(self._write_part, small, _SMALL_AT_ONCE)) as written:
+                for _ in chain(written, map(self._write_part, large)):
                     self._context.checkpoint()
         except BaseException:
             self._remove([posixpath.join(self._folder, path) for path in paths])
@@ -165,6 +171,7 @@ class FolderLoad(StagingLoad):
                 writer = self._format.writer(output, self._partitions.schema, self._options)
                 stack.callback(writer.abandon)
                 for batch in self._partitions.batches(posixpath.dirname(path)):
+                    self._context.checkpoint()
                     writer.write(writer.encode(batch))
                 writer.finish()
             draft.seal()

@@ -1,6 +1,5 @@
 """The files that a folder, a glob or a remote location stands for."""
 
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -9,6 +8,7 @@ from typing import Any
 
 from headrace.connectors.files.source import Input, StoredInput
 from headrace.connectors.files.stores import store_of
+from headrace.connectors.files.stores.store import above
 from headrace.connectors.location import WILDCARD, Location, is_data, naturally
 
 
@@ -49,12 +49,6 @@ class Listing:
             for path in sorted(paths, key=naturally)
             if is_data(path.split("/"), self.is_folder)
         }
-
-
-def above(path: str, levels: int) -> str:
-    for _ in range(levels):
-        path = posixpath.dirname(path)
-    return path
 
 
 def _matcher(pattern: Sequence[str]) -> re.Pattern[str]:

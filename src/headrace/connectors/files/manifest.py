@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,18 +12,20 @@ import msgspec
 import pyarrow as pa
 
 from headrace.connectors.files.source import Bytes
-from headrace.connectors.files.stores.store import Entry, Store
+from headrace.connectors.files.stores.store import Entry, Store, above
 from headrace.flow.errors import HeadraceError
 from headrace.table.types import Type, schema_of, types_of
 
 NAME = "_headrace.json"
 VERSION = 1
 
-_PART = re.compile(r"part-\d+-[0-9a-f]{16}\.[a-z.]+")
+_PART = re.compile(r"(?:.*/)?\.?part-\d+-([0-9a-f]{12})-[0-9a-f]{12}\.[a-z.]+", re.DOTALL)
 
 
 class Manifest(msgspec.Struct, frozen=True):
     format: int = VERSION
+    id: str = ""
+    """It is in the names of its files, and tells them from those of any other folder."""
     suffix: str = ""
     """That of its files, such as .csv.gz."""
     reading: dict[str, Any] = {}
@@ -41,6 +44,13 @@ class Manifest(msgspec.Struct, frozen=True):
     def partition_types(self) -> dict[str, Type]:
         found = types_of(self.schema)
         return {name: found[name] for name in self.partition_by if name in found}
+
+    def owns(self, path: str) -> bool:
+        """Whether a load into this folder wrote the file, or began to."""
+        return owner_of(path) == self.id
+
+    def part_name(self, number: int, load: str) -> str:
+        return f"part-{number}-{self.id}-{load}{self.suffix}"
 
     def with_types(self, types: Mapping[str, Type]) -> Manifest:
         schema = schema_of({name: type.stored for name, type in types.items()})
@@ -70,10 +80,17 @@ def manifest_in(store: Store, folder: str) -> Found | None:
     raise HeadraceError(f"{name} has format {version}, and this Headrace reads only {VERSION}")
 
 
-def part_name(number: int, load: str, suffix: str) -> str:
-    return f"part-{number}-{load}{suffix}"
+def manifest_around(store: Store, folder: str, levels: int) -> tuple[Found | None, int]:
+    """The nearest, in the folder or so many levels above it, and how far up it is."""
+    for level in range(levels + 1):
+        if found := manifest_in(store, above(folder, level)):
+            return found, level
+    return None, levels
 
 
-def is_part(path: str) -> bool:
-    """Whether a load wrote this file, or began to."""
-    return bool(_PART.fullmatch(posixpath.basename(path).removeprefix(".").removesuffix(".draft")))
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def owner_of(path: str) -> str | None:
+    return found[1] if (found := _PART.fullmatch(path)) else None

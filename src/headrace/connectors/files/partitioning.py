@@ -1,6 +1,6 @@
 """Sorts rows into their partitions on disk, so that each is then written as one file."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -35,6 +35,7 @@ class Partitions:
         self._held: list[Keyed] = []
         self._held_bytes = 0
         self._spool = Spool()
+        self.sizes: Counter[str] = Counter()
         self._pieces: dict[str, list[int]] = defaultdict(list)
 
     def keyed(self, batch: Batch) -> Keyed:
@@ -93,5 +94,6 @@ class Partitions:
         start = 0
         for folder, count in zip(distinct, np.bincount(codes).tolist(), strict=True):
             self._pieces[folder].append(len(self._spool))
-            self._spool.append(data.slice(start, count).serialize())
+            self._spool.append(piece := data.slice(start, count).serialize())
+            self.sizes[folder] += len(piece)
             start += count

@@ -6,8 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 BLOCK_BYTES = 4 << 20
-_AHEAD = 3
-_KEPT = 6
+_AHEAD = 2
+_KEPT = 4
 
 
 class Ranges:

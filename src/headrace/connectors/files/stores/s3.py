@@ -22,7 +22,7 @@ from headrace.flow.errors import HeadraceError
 # S3 takes 10,000 parts, each but the last of 5 MB or more. They grow, to reach 440 GB.
 PART_BYTES = 8 << 20
 _PARTS_OF_ONE_SIZE = 1000
-_PARTS_UNDER_WAY = 3
+_PARTS_UNDER_WAY = 2
 
 
 def located(location: Location, options: dict[str, Any]) -> tuple[S3, str]:

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -50,8 +51,9 @@ class Sftp(Remote):
     port: int
     options: SshOptions
 
-    @property
+    @cached_property
     def fs(self) -> Connection:
+        """Once it is lost, the rest of this attempt fails at once, without a wait for each step."""
         return connection(self.host.strip("[]"), self.port, self.options)
 
     def is_refusal(self, error: Exception) -> bool:
@@ -63,14 +65,18 @@ class Sftp(Remote):
         return f"sftp://{user}{self.host}{port}{re.sub('^[.]', '/~', path)}"
 
     @contextmanager
-    def turn(self, path: str, fs: Connection | None = None) -> Iterator[Any]:
+    def turn(self, path: str) -> Iterator[Any]:
         """paramiko's client, for this thread alone."""
-        with self.explained(path), (fs := fs or self.fs).turn:
+        with self.explained(path), self.fs.turn:
             try:
-                yield fs.ftp
-            except (TimeoutError, KeyboardInterrupt):  # an answer is outstanding, or half read
-                fs.client.close()
+                yield self.fs.ftp
+            except KeyboardInterrupt:  # an answer may be half read
+                self.fs.client.close()
+                del self.__dict__["fs"]  # so that the draft can be removed
                 raise
+            except TimeoutError:
+                self.fs.client.close()
+                raise TimeoutError(f"no answer came in {self.options.timeout:g} s") from None
 
     def entry(self, path: str) -> Entry | None:
         with self.turn(path) as ftp, suppress(FileNotFoundError):
@@ -123,8 +129,6 @@ class _Draft(Draft):
     def __init__(self, server: Sftp, draft: str, target: str) -> None:
         self._server, self._draft, self._target = server, draft, target
         self._waiting = bytearray()
-        with server.explained(target):
-            self._fs = server.fs
         with self._turn() as ftp:
             self._old = None
             with suppress(FileNotFoundError):
@@ -170,7 +174,7 @@ class _Draft(Draft):
                 self._file.write(part)
 
     def _turn(self) -> AbstractContextManager[Any]:
-        return self._server.turn(self._target, self._fs)
+        return self._server.turn(self._target)
 
 
 def _created(ftp: Any, path: str) -> Any:

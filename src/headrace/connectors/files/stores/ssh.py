@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,7 +74,9 @@ class Connection(SFTPFileSystem):  # type: ignore[misc]
                 raise _impostor(self.host, error.key, options.known_hosts) from None
             raise
         self.ftp.sock.settimeout(options.timeout)
-        self.ftp.sock.get_transport().set_keepalive(_KEEPALIVE_SECONDS)
+        transport = client.get_transport()
+        transport.set_keepalive(_KEEPALIVE_SECONDS)
+        transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
 
 
 _connections: dict[tuple[Any, ...], Connection] = {}

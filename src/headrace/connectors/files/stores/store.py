@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -74,6 +75,12 @@ class Store(ABC):
     @abstractmethod
     def remove(self, paths: Sequence[str], within: str) -> None:
         """The files, and the folders below `within` that this leaves empty."""
+
+
+def above(path: str, levels: int) -> str:
+    for _ in range(levels):
+        path = posixpath.dirname(path)
+    return path
 
 
 def folders_between(paths: Sequence[str], within: str) -> list[str]:
