@@ -31,3 +31,26 @@ def test_a_changed_file_is_merged_again_and_never_appended_again(database):
     assert "must append or merge" in str(load(database, mode="replace").error)
     load(database, key="id")
     assert database.texts() == [("1", "b")]
+
+
+def test_a_folder_may_be_drained_or_get_an_empty_file(database):
+    def loaded():
+        reading = hr.read("in", format="csv", only_new=True, types={"n": "integer"})
+        step = reading >> hr.where("n > 0") >> database.sink(mode="append")
+        return step.run(rejects="in/bad.csv").rows
+
+    Path("in").mkdir()
+    assert "there is no file" in str(load(database, mode="append").error)
+    Path("in/a.csv").write_text("id,n\n1,1\n2,x\n")
+    Path("in/b.csv").write_text("id\n3\n")
+    assert [loaded(), loaded()] == [1, 0]
+    Path("in/c.csv").touch()
+    assert [loaded(), loaded()] == [0, 0]
+    for name in "abc":
+        Path(f"in/{name}.csv").unlink()
+    assert loaded() == 0
+    Path("in/bad.csv").unlink()
+    assert loaded() == 0
+    Path("in/d.csv").write_text("id,n\n4,4\n")
+    assert loaded() == 1
+    assert database.texts() == [("1", "1"), ("4", "4")]

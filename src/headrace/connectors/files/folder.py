@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from headrace.connectors.files import hive
@@ -14,7 +15,7 @@ from headrace.connectors.files.format import Format
 from headrace.connectors.files.listing import Listing
 from headrace.connectors.files.manifest import Manifest, manifest_around, owner_of
 from headrace.connectors.files.source import Input, changed
-from headrace.connectors.files.table import FileTable
+from headrace.connectors.files.table import FileTable, without_rows
 from headrace.connectors.location import Location
 from headrace.connectors.registry import connector_for, format_among, is_file_of
 from headrace.flow.context import Context
@@ -38,6 +39,11 @@ class FolderTable(Table):
         format, options = self.format, self.options
         codec = format.codec if format else None
         folder = _Folder(self.location, Listing(self.location, options.storage, codec))
+        if options.only_new and folder.is_drained(context):
+            from headrace.connectors.files.news import kept_columns
+
+            if schema := kept_columns(str(self.location), options):
+                return nullcontext(without_rows(schema))
         if format is None:
             format = format_named(folder.format_name(), self.location)
             options = format.read_options(**vars(options))
@@ -64,6 +70,9 @@ class _Folder:
                 self._above = "".join(f"{name}/" for name in partitions[len(partitions) - levels :])
                 return
         raise changed(str(location))
+
+    def is_drained(self, context: Context) -> bool:
+        return not self._listing.file and not self._without_rejects(self._files, context)
 
     def format_name(self) -> str:
         if self._manifest and self._manifest.suffix:
@@ -98,11 +107,18 @@ class _Folder:
                 reason = f"left out, as no {format.name} files: {listed(others)}"
                 context.notice(f"{self._location}: {reason}")
             files = own or files
-        if rejects := context.rejects:
-            paths = {path: file.location.path for path, file in files.items()}
-            kept = [path for path, at in paths.items() if not (at and rejects.owns(at))]
-            files = {path: files[path] for path in kept} or files
-        return files
+        return self._without_rejects(files, context)
+
+    def _without_rejects(self, files: Mapping[str, Input], context: Context) -> Mapping[str, Input]:
+        """The run's own are read only where they are asked for, as by bad*.csv."""
+        rejects, pattern = context.rejects, self._location.path
+        if not rejects or not pattern or rejects.owns(Path(str(pattern).replace("*", ""))):
+            return files
+        return {
+            path: file
+            for path, file in files.items()
+            if not (file.location.path and rejects.owns(file.location.path))
+        }
 
     def _without_unpublished(self) -> Mapping[str, Input]:
         """A partitioned folder may lie further down."""

@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
 
 from headrace.connectors.contract import Mode
 from headrace.connectors.files.many import opened
@@ -36,3 +40,18 @@ def new_among(files: Sequence[Input]) -> Iterator[int]:
                     "rows. Merge by a key, or put the new rows in a new file and move this one away"
                 )
             yield index
+
+
+def keep_columns(source: str, options: Any, schema: pa.Schema) -> None:
+    """So that a run that finds no new file can still tell its later steps their columns."""
+    encoded = b64encode(schema.serialize()).decode()
+    receiving_load("only_new")[0].keep_bookmark(_of_columns(source, options), json.dumps(encoded))
+
+
+def kept_columns(source: str, options: Any) -> pa.Schema | None:
+    found = receiving_load("only_new")[0].bookmark(_of_columns(source, options))
+    return pa.ipc.read_schema(pa.py_buffer(b64decode(json.loads(found)))) if found else None
+
+
+def _of_columns(source: str, options: Any) -> str:
+    return f"columns {json.dumps([source, options.source_column])}"

@@ -36,22 +36,34 @@ class FileTable(Table):
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        wanted = list(range(len(self.files)))
-        if self.options.only_new:
-            from headrace.connectors.files.news import new_among
-
-            wanted = list(new_among(self.files))
-            context.state.details["files"] = len(wanted)
-        if wanted:
-            with self._only(wanted)._scanned(context, final) as scan:
+        if not self.options.only_new:
+            with self._scanned(context, final) if self.files else self._empty() as scan:
                 yield scan
-        elif self.files:
-            # With nothing new, the last file still tells the later steps their columns.
-            last = self._only([len(self.files) - 1])
-            with last._scanned(Context(rejects=Ignored()), final) as scan:
-                yield without_rows(scan.schema)
+            return
+        from headrace.connectors.files.news import keep_columns, kept_columns, new_among
+
+        # An empty file has no rows, and none of the columns that the later steps need.
+        new = [index for index in new_among(self.files) if self.files[index].size]
+        context.state.details["files"] = len(new)
+        if new:
+            with self._only(new)._scanned(context, final) as scan:
+                keep_columns(self.name, self.options, scan.schema)
+                yield scan
+        elif schema := kept_columns(self.name, self.options):
+            yield without_rows(schema)
         else:
+            with self._empty() as scan:
+                yield scan
+
+    @contextmanager
+    def _empty(self) -> Iterator[Scan]:
+        """No rows, with the columns of the last file that has any."""
+        if not self.files:
             yield without_rows(self.written)
+            return
+        last = max(range(len(self.files)), key=lambda index: (bool(self.files[index].size), index))
+        with self._only([last])._scanned(Context(rejects=Ignored()), False) as scan:
+            yield without_rows(scan.schema)
 
     def _only(self, indexes: list[int]) -> FileTable:
         if len(indexes) == len(self.files):
