@@ -34,7 +34,7 @@ class TableOptions(WriteOptions):
 
 class DatabaseConnector(Connector):
     guarantee = "A load is one transaction, which also holds its receipt and its bookmark."
-    read_options = QueryOptions
+    read_options: ClassVar[type[QueryOptions]] = QueryOptions
     write_options = TableOptions
     dialect: ClassVar[str]
     writers: ClassVar[int] = 1
@@ -53,6 +53,9 @@ class DatabaseConnector(Connector):
         self, location: Location, lock_timeout: float, context: Context
     ) -> AbstractContextManager[Transactions]:
         """For any number of transactions. It may keep connections from one to the next."""
+
+    def parameters_in(self, sql: str) -> set[str]:
+        return self.read_options(query=sql).needs
 
     def sync_reader(
         self, location: Location, lock_timeout: float, context: Context

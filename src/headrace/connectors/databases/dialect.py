@@ -182,6 +182,8 @@ class Database(ABC):
     has_transactional_ddl: ClassVar[bool] = True
     """If not, making or altering a table commits, so none of its rows may be changed before."""
     always_stages: ClassVar[bool] = False
+    has_usual_schema = True
+    """Whether a name without a schema means a table."""
     sorts_cheaply: ClassVar[bool] = True
     updates_faithfully: ClassVar[bool] = True
     has_savepoints: ClassVar[bool] = True

@@ -27,16 +27,18 @@ def run_once(database: Database, script: str, context: Context) -> list[Any]:
         return rows
     occasion = f"{context.occasion} {sha256(script.encode()).hexdigest()[:16]}"
     # The name of no table. Its lock keeps a frozen attempt and a later one apart.
-    own = database.lock(f"_headrace_script_{sha256(occasion.encode()).hexdigest()[:16]}")
+    name = f"_headrace_script_{sha256(occasion.encode()).hexdigest()[:16]}"
+    own = database.lock(name) if database.has_usual_schema else None
     context.receipts.confirm()
     if context.attempt > 1:
-        kept = State(database, own).get(RECEIPT, occasion)
+        kept = own and State(database, own).get(RECEIPT, occasion)
         if facts := (json.loads(kept) if kept else context.receipts.find(occasion)):
             context.notice(f"{context.state.name}: an earlier attempt committed this SQL already")
             return _Gone() if facts["rows"] else []
     rows = database.script(script, context.inputs)
     facts = {"rows": len(rows)}
-    State(database, own).put(RECEIPT, occasion, json.dumps(facts))
+    if own:
+        State(database, own).put(RECEIPT, occasion, json.dumps(facts))
     with context.uninterrupted():
         database.commit()
         context.receipts.keep(occasion, facts)

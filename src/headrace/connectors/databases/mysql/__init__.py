@@ -2,14 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 from headrace.connectors.databases.connector import DatabaseConnector, Transactions
 from headrace.connectors.databases.mysql.connection import Server
+from headrace.connectors.databases.mysql.queries import parameters_in
 from headrace.connectors.databases.mysql.reader import MySqlReader
 from headrace.connectors.databases.mysql.writer import Writer
-from headrace.connectors.databases.reader import Reader
+from headrace.connectors.databases.reader import QueryOptions, Reader
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Options(QueryOptions):
+    @property
+    def needs(self) -> set[str]:
+        return parameters_in(self.query or "")
 
 
 class MySql(DatabaseConnector):
@@ -18,6 +27,7 @@ class MySql(DatabaseConnector):
         "A load's rows, receipt and bookmark are one transaction, and a new table appears with "
         "them. A kill can leave a new column empty, or a column wider."
     )
+    read_options = _Options
     dialect = MySqlReader.dialect
     writers = 4
     has_schemas = False

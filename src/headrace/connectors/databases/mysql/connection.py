@@ -132,6 +132,7 @@ class Session:
         )
         self.usual_modes: list[str] = modes.split(",")
         """Those that a user's SQL is written for."""
+        self.has_database, self.is_loading = self._database is not None, False
 
     @property
     def database(self) -> str:

@@ -1,7 +1,7 @@
 """A user's SQL, read as the server would read it: MySQL has quotes and comments of its own."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,6 +24,14 @@ def reading_modes(usual: Sequence[str]) -> list[str]:
     return ["ANSI_QUOTES", *_OF_SYNTAX.intersection(usual)]
 
 
+def parameters_in(sql: str) -> set[str]:
+    r"""
+    >>> parameters_in(r"SELECT 'it\'s $no', `$nor`, $yes # $neither")
+    {'yes'}
+    """
+    return {token["name"] for token in _tokens([]).finditer(sql) if token["name"]}
+
+
 def with_single_quotes(query: str, modes: Sequence[str]) -> str:
     r"""A query that was written for these modes, as it is written under ANSI_QUOTES.
 
@@ -39,7 +47,7 @@ def with_single_quotes(query: str, modes: Sequence[str]) -> str:
         inner = re.sub(f'(?s){escaped}""|\'', lambda m: quotes.get(m[0], m[0]), token[0][1:-1])
         return f"'{inner}'"
 
-    return _replaced(query, modes, changed).rstrip("; \t\r\n")
+    return _tokens(modes).sub(changed, query).rstrip("; \t\r\n")
 
 
 def with_literals(sql: str, modes: Sequence[str], values: Mapping[str, Any]) -> str:
@@ -53,17 +61,17 @@ def with_literals(sql: str, modes: Sequence[str], values: Mapping[str, Any]) -> 
             return token[0]
         return f" {_literal(values[require(token['name'], values, 'value')])} "
 
-    return _replaced(sql, modes, bound)
+    return _tokens(modes).sub(bound, sql)
 
 
-def _replaced(sql: str, modes: Sequence[str], change: Callable[[re.Match[str]], str]) -> str:
+def _tokens(modes: Sequence[str]) -> re.Pattern[str]:
     def enclosed(quote: str, has_escapes: bool) -> str:
         inner = rf"[^{quote}\\]++|\\." if has_escapes else f"[^{quote}]++"
         return f"{quote}(?:{inner}|{quote}{quote})*+{quote}"
 
     escapes = "NO_BACKSLASH_ESCAPES" not in modes
     texts = enclosed("'", escapes), enclosed('"', escapes and "ANSI_QUOTES" not in modes)
-    return re.sub("|".join(texts) + _OTHERS, change, sql, flags=re.VERBOSE | re.DOTALL)
+    return re.compile("|".join(texts) + _OTHERS, re.VERBOSE | re.DOTALL)
 
 
 def _literal(value: Any) -> str:

@@ -58,6 +58,7 @@ class MySqlDatabase(Database):
 
     def __init__(self, session: Session, context: Context) -> None:
         self._session, self._context = session, context
+        self.has_usual_schema = session.has_database
         self.changes: Changes | None = None
         self._target: Described | None = None
 
@@ -119,6 +120,9 @@ class MySqlDatabase(Database):
 
     def script(self, sql: str, values: Mapping[str, Any]) -> list[Any]:
         """Under the server's own `sql_mode`."""
+        if self._session.is_loading:
+            self._session.set_modes(self._session.usual_modes)
+            self._session.is_loading = False
         with self._session.connection.cursor() as cursor:
             try:
                 cursor.execute(with_literals(sql, self._session.usual_modes, values))
@@ -130,6 +134,8 @@ class MySqlDatabase(Database):
                 raise HeadraceError(
                     "the server asked for a local file, and Headrace sends none. Load it with copy"
                 ) from None
+        if self.changes:  # for its receipt
+            ready_to_load(self._session)
         return list(rows)
 
     def literal(self, text: str) -> str:
@@ -284,6 +290,7 @@ class MySqlDatabase(Database):
 def ready_to_load(session: Session) -> None:
     session.set_modes(_MODES)
     session.rows(_LOADING)
+    session.is_loading = True
 
 
 def _key_on(columns: Sequence[Column], key: Sequence[str]) -> str:
