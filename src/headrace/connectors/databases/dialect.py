@@ -299,6 +299,10 @@ class Database(ABC):
     def swap_in(self) -> None:  # noqa: B027
         """Have that copy take the table's place, if there is one."""
 
+    def spelled(self, table: TableName) -> str:
+        """Its name in a statement that is otherwise the same in every database."""
+        return table.sql
+
     def has_rows(self, table: TableName) -> bool:
         return bool(self.rows(f"SELECT 1 FROM {table.sql} LIMIT 1"))
 

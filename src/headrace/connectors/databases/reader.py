@@ -165,6 +165,10 @@ class Reader(ABC):
         """The types that a like database needs in order to hold these tables."""
         return []
 
+    def spelled(self, table: TableName) -> str:
+        """Its name in a statement that is otherwise the same in every database."""
+        return table.sql
+
     def count(self, table: TableName) -> int:
         return int(
             self.rows(f"SELECT count(*) FROM {self.describe([table])[table].table.sql}")[0][0]

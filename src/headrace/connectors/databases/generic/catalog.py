@@ -61,6 +61,9 @@ class Catalog:
         self._types[declared] = sql
         return Column(name, declared, replace(type, native=Native(DIALECT, declared)))
 
+    def spelled(self, table: TableName) -> str:
+        return self._connection.dialect.identifier_preparer.format_table(clause(table))
+
     def sql_type(self, column: Column) -> SqlType:
         return self._types[column.declared]
 

@@ -55,6 +55,9 @@ class GenericReader(Reader):
     def rows(self, sql: str, values: Mapping[str, Any] | None = None) -> list[Any]:
         return list(map(tuple, self._connection.execute(with_values(sql, values or {}))))
 
+    def spelled(self, table: TableName) -> str:
+        return self._catalog.spelled(table)
+
     def count(self, table: TableName) -> int:
         return self._connection.scalars(sa.select(sa.func.count()).select_from(clause(table))).one()
 

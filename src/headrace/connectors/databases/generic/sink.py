@@ -122,6 +122,9 @@ class GenericDatabase(Database):
     def exists(self, table: TableName) -> bool:
         return sa.inspect(self.connection).has_table(table.name, table.schema)
 
+    def spelled(self, table: TableName) -> str:
+        return self._catalog.spelled(table)
+
     def has_rows(self, table: TableName) -> bool:
         any_row: Any = sa.select(sa.literal_column("1")).select_from(clause(table)).limit(1)
         return bool(self.run(any_row).all())
