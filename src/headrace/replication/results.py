@@ -15,6 +15,8 @@ class SyncedTable:
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    rows: int | None = None
+    """How many the source has, if they were counted."""
     changes: Sequence[str] = ()
     """Those to the table's columns, in words."""
     error: str | None = None

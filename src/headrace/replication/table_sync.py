@@ -263,6 +263,7 @@ class TableSync:
             inserted=inserted,
             updated=updated,
             deleted=deleted,
+            rows=self.probe.rows,
             changes=self._shape.changes(self._old_shape),
         )
 
