@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections import UserList
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
@@ -95,6 +97,17 @@ class Reference:
     columns: Sequence[str]
 
 
+class References(UserList[Reference]):
+    """Found when first needed, for where that opens every table on the server."""
+
+    def __init__(self, find: Callable[[], Sequence[Reference]]) -> None:
+        self._find = find
+
+    @cached_property
+    def data(self) -> list[Reference]:  # type: ignore[override]
+        return list(self._find())
+
+
 @dataclass(frozen=True)
 class Index:
     """An index other than the primary key's."""
@@ -138,6 +151,14 @@ class Described:
     references: Sequence[Reference]
     indexes: Sequence[Index]
     is_view: bool
+
+    def finds_by(self, key: Sequence[str]) -> str | None:
+        """The index that leads from these columns straight to their rows. The key's is PRIMARY."""
+        for index in [Index("PRIMARY", True, "", self.key), *self.indexes]:
+            names = set(index.columns)
+            if names and (names == set(key) or (index.unique and names < set(key))):
+                return index.name
+        return None
 
 
 @dataclass(frozen=True)

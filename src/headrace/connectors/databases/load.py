@@ -153,10 +153,9 @@ class DatabaseLoad(Load):
         database = self._database
         self._staging = {f.column.name: replace(f.column, required=f.is_key) for f in feeds}
         keys = [r.columns for r in self._references if set(r.columns) <= set(self._staging)]
-        if self._target and self._key and (self._references or self._options.mode is Mode.MERGE):
-            indexed = [self._target.key, *(index.columns for index in self._target.indexes)]
-            if self._references or not any(n and set(n) <= set(self._key) for n in indexed):
-                keys.append(self._key)
+        merges = self._options.mode is Mode.MERGE and self._target
+        if self._key and (self._references or (merges and not merges.finds_by(self._key))):
+            keys.append(self._key)
         database.create_staging(list(self._staging.values()), self._key, keys)
 
     def _looks_for_refusals(self) -> bool:

@@ -36,6 +36,11 @@ class Merge:
     def same_key(self) -> str:
         return same_key(self.key, self.database)
 
+    @property
+    def both(self) -> str:
+        """The two tables, to be joined by their key."""
+        return f"{self.database.staging.sql} s, {self.table.sql} t"
+
     def drop_superseded(self) -> int:
         staging, key = self.database.staging.sql, name_list(self.key)
         repeated = f"SELECT {key}, max({ROW_NUMBER}) AS {ROW_NUMBER} FROM {staging} GROUP BY {key}"
@@ -56,9 +61,9 @@ class Merge:
 
     def apply(self, condition: str) -> int:
         """Update and insert the staged rows that meet a condition. Returns the number inserted."""
-        database, table, staging = self.database, self.table.sql, self.database.staging.sql
-        differs = f"SELECT 1 FROM {table} t, {staging} s WHERE {self.same_key} AND {condition}"
+        database = self.database
         for name in self.identities:
+            differs = f"SELECT 1 FROM {self.both} WHERE {self.same_key} AND {condition}"
             if database.rows(f"{differs} AND NOT {same_key([name])} LIMIT 1"):
                 raise RefusedError("the row has another identity in the table", column=name)
         *updates, insert = self.statements(condition)
@@ -94,15 +99,14 @@ class Merge:
         )
 
     def _reinsert(self, condition: str) -> list[str]:
-        database, table, staging = self.database, self.table.sql, self.database.staging.sql
+        database, table = self.database, self.table.sql
         moved = replace(database.staging, name="_headrace_moved").sql
         own, old = ([column.name for column in part] for part in (self.columns, self.carried or ()))
         values = ", ".join(filter(None, [name_list(own, "s."), name_list(old, "t.")]))
         matching = f"{self.same_key} AND {condition}"
         into = database.insert.format(table=table, columns=name_list([*own, *old]))
         return [
-            f"CREATE TEMPORARY TABLE {moved} AS "
-            f"SELECT {values} FROM {staging} s, {table} t WHERE {matching}",
+            f"CREATE TEMPORARY TABLE {moved} AS SELECT {values} FROM {self.both} WHERE {matching}",
             f"{database.delete.format(table=table)} WHERE {among(self.key, moved, database)}",
             f"{into} SELECT * FROM {moved}",
             f"{database.drop_temporary} {moved}",

@@ -13,6 +13,7 @@ from headrace.connectors.databases.dialect import (
     Column,
     Described,
     Reference,
+    References,
     TableName,
 )
 from headrace.connectors.databases.generic.types import InUtc, SqlType, is_in_utc, type_of
@@ -21,6 +22,8 @@ from headrace.table import types
 from headrace.table.types import Meaning, Native, Type
 
 DIALECT = "sqlalchemy"
+
+_SYSTEM_SCHEMAS = {"information_schema", "performance_schema", "mysql", "sys"}
 
 
 class Catalog:
@@ -38,7 +41,7 @@ class Catalog:
         name = find(table.name, self.names(table.schema), "table")
         return None if name is None else replace(table, name=name)
 
-    def describe(self, table: TableName, with_references: bool = False) -> Described | None:
+    def describe(self, table: TableName) -> Described | None:
         is_view = self.names(table.schema).get(table.name)
         if is_view is None:
             return None
@@ -48,7 +51,7 @@ class Catalog:
         key = [] if is_view else inspector.get_pk_constraint(*place)["constrained_columns"]
         has_comments = self._connection.dialect.supports_comments
         is_ours = has_comments and inspector.get_table_comment(*place)["text"] == MADE_BY_US
-        references = self._references(table) if with_references else []
+        references = References(lambda: self._references(table))
         return Described(table, columns, key, is_ours, references, (), is_view)
 
     def column(self, name: str, sql: SqlType, meaning: str | None = None) -> Column:
@@ -82,7 +85,7 @@ class Catalog:
         """From any schema, since one that cascades would empty its table."""
         inspector = sa.inspect(self._connection)
         usual, references = inspector.default_schema_name, []
-        for schema in inspector.get_schema_names():
+        for schema in set(inspector.get_schema_names()) - _SYSTEM_SCHEMAS:
             for (_, child), keys in inspector.get_multi_foreign_keys(schema).items():
                 for key in keys:
                     parent = key["referred_schema"] or usual, key["referred_table"]

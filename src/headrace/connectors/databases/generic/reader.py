@@ -1,5 +1,6 @@
 """Reads through SQLAlchemy. Nothing is ever committed."""
 
+import re
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any
@@ -10,6 +11,7 @@ from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.generic.catalog import DIALECT, Catalog, clause, readable
 from headrace.connectors.databases.generic.connection import explained, with_values
 from headrace.connectors.databases.objects import Fetched
+from headrace.connectors.databases.queries import statements
 from headrace.connectors.databases.reader import Reader, Selection
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
@@ -62,9 +64,8 @@ class GenericReader(Reader):
         return self._connection.scalars(sa.select(sa.func.count()).select_from(clause(table))).one()
 
     def highest(self, table: TableName, column: str) -> Table:
-        quote = self._connection.dialect.identifier_preparer
-        name, source = quote.quote(column), quote.format_table(clause(table))
-        return self.select(f"SELECT max({name}) AS {name} FROM {source}", str(table))
+        name = self._connection.dialect.identifier_preparer.quote(column)
+        return self.select(f"SELECT max({name}) AS {name} FROM {self.spelled(table)}", str(table))
 
     def scan(
         self, selection: Selection, context: Context, final: bool
@@ -93,12 +94,12 @@ class GenericReader(Reader):
     def _scan_query(
         self, selection: Selection, context: Context, final: bool
     ) -> AbstractContextManager[Scan]:
-        statement = with_values(selection.options.query or "", selection.values)
+        query = list(statements(selection.options.query or ""))
+        # Anything else might commit by itself.
+        if len(query) != 1 or not re.match(r"(?i)[\s(]*(SELECT|WITH|VALUES|TABLE)\b", query[0]):
+            raise HeadraceError(f"{selection.label} is not one SELECT. For others, use execute")
+        statement = with_values(query[0], selection.values)
         begun = [self._run(statement)]  # only that tells the names of its columns
-        if not begun[0].returns_rows:
-            raise HeadraceError(
-                f"{selection.label} gives no rows. To change something, use execute"
-            )
         if repeated := first_repeat(names := list(begun[0].keys())):
             raise HeadraceError(f"{selection.label} gives two columns named {repeated!r}. Use AS")
 

@@ -116,7 +116,7 @@ class GenericDatabase(Database):
         return self._catalog.find(wanted) or wanted
 
     def describe(self, table: TableName) -> Described | None:
-        self._target = self._catalog.describe(table, with_references=True)
+        self._target = self._catalog.describe(table)
         return self._target
 
     def exists(self, table: TableName) -> bool:

@@ -1,9 +1,7 @@
 """What `information_schema` says about tables."""
 
 import re
-from collections import UserList
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +12,7 @@ from headrace.connectors.databases.dialect import (
     Described,
     Index,
     Reference,
+    References,
     TableName,
 )
 from headrace.connectors.databases.mysql.connection import Session
@@ -80,7 +79,7 @@ def describe(session: Session, table: TableName) -> Described | None:
     [(is_view, comment)] = found
     indexes = _indexes(session, table)
     key = indexes.pop("PRIMARY").columns if "PRIMARY" in indexes else []
-    references = _Lazy(partial(_references, session, table))
+    references = References(partial(_references, session, table))
     columns, is_ours = columns_of(session, table), comment == MADE_BY_US
     return Described(table, columns, key, is_ours, references, [*indexes.values()], bool(is_view))
 
@@ -151,14 +150,3 @@ def _references(session: Session, table: TableName) -> list[Reference]:
         if TableName(schema, child) != table:
             references.append(Reference(TableName(schema, child).sql, own, parents))
     return references
-
-
-class _Lazy(UserList[Reference]):
-    """Finding a table's children opens every table on the server, and few loads need them."""
-
-    def __init__(self, find: Callable[[], Sequence[Reference]]) -> None:
-        self._find = find
-
-    @cached_property
-    def data(self) -> list[Reference]:  # type: ignore[override]
-        return list(self._find())

@@ -67,6 +67,7 @@ class Changes:
     def swap_in(self) -> None:
         if self.draft == self._copy:
             table, old = self.table.sql, self._old.sql
+            self._analyze(self._copy)
             self.session.rows(f"RENAME TABLE {table} TO {old}, {self._copy.sql} TO {table}")
             self.session.rows(f"DROP TABLE {old}")
             self.draft = None
@@ -75,6 +76,7 @@ class Changes:
         self.session.rows("COMMIT")
         self._undo.clear()
         if self.draft:
+            self._analyze(self.draft)
             self.session.rows(f"RENAME TABLE {self.draft.sql} TO {self.table.sql}")
             self.draft = None
 
@@ -122,6 +124,10 @@ class Changes:
             )
         for draft in left:
             session.rows(f"DROP TABLE {draft.sql}")
+
+    def _analyze(self, draft: TableName) -> None:
+        """After a rename the server would go on taking the table for all but empty."""
+        self.session.may(f"ANALYZE TABLE {draft.sql}")
 
     def _narrow(self, old: Column, new: Column, definition: str) -> None:
         name, table = quoted(old.name), self.table.sql

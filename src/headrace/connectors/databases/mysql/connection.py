@@ -127,11 +127,13 @@ class Session:
         waits = dict.fromkeys(["lock_wait_timeout", "innodb_lock_wait_timeout"], seconds)
         self.rows("SET " + ", ".join(f"{name} = {v}" for name, v in (_SESSION | waits).items()))
         self.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        [(self._database, modes, self.longest_packet, self.takes_files)] = self.rows(
-            "SELECT DATABASE(), @@sql_mode, @@max_allowed_packet, @@local_infile"
+        [(self._database, modes, self.longest_packet, self.takes_files, folding)] = self.rows(
+            "SELECT DATABASE(), @@sql_mode, @@max_allowed_packet, @@local_infile, "
+            "@@lower_case_table_names"
         )
         self.usual_modes: list[str] = modes.split(",")
         """Those that a user's SQL is written for."""
+        self.lowers_names = folding == 1
         self.has_database, self.is_loading = self._database is not None, False
 
     @property
@@ -165,7 +167,7 @@ class Session:
         try:
             self.rows(sql)
         except pymysql.Error as error:
-            if code_of(error) not in DENIED:
+            if code_of(error) not in (*DENIED, ER.SPECIFIC_ACCESS_DENIED_ERROR):
                 raise
             return False
         return True

@@ -1,6 +1,7 @@
 """Where MySQL needs other SQL to merge. A query there may name a temporary table only once."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -14,6 +15,15 @@ TEMPORARY = [f"_headrace_{name}" for name in ("staging", "removals", "taken", "m
 
 
 class MySqlMerge(Merge):
+    @cached_property
+    def both(self) -> str:
+        """In a fixed order. By stale statistics the server would scan one for each of the other."""
+        staging, table = f"{self.database.staging.sql} s", f"{self.table.sql} t"
+        found = self.database.describe(self.table)
+        if index := found and found.finds_by(self.key):
+            return f"{staging} STRAIGHT_JOIN {table} FORCE INDEX ({quoted(index)})"
+        return f"{table} STRAIGHT_JOIN {staging}"
+
     def drop_superseded(self) -> int:
         database, staging = self.database, self.database.staging.sql
         parts = [_sortable(column) for column in self.columns if column.name in self.key]
@@ -22,7 +32,8 @@ class MySqlMerge(Merge):
         for statement in self._finding(f"SELECT {ROW_NUMBER} FROM ({copies}) c WHERE copy > 1"):
             database.rows(statement)
         return database.change(
-            f"DELETE s FROM _headrace_found JOIN {staging} s USING ({ROW_NUMBER})"
+            f"DELETE s FROM _headrace_found f STRAIGHT_JOIN {staging} s FORCE INDEX (PRIMARY) "
+            f"ON s.{ROW_NUMBER} = f.{ROW_NUMBER}"
         )
 
     def drop_absent(self, references: Sequence[Reference]) -> None:
@@ -47,21 +58,20 @@ class MySqlMerge(Merge):
         return ["DROP TEMPORARY TABLE IF EXISTS _headrace_moved", *super()._reinsert(condition)]
 
     def _setting(self, changes: Sequence[str]) -> str:
-        tables = f"{self.table.sql} t, {self.database.staging.sql} s"
-        return f"UPDATE {tables} SET {', '.join(f't.{change}' for change in changes)}"
+        return f"UPDATE {self.both} SET {', '.join(f't.{change}' for change in changes)}"
 
     def _insert_new(self, condition: str) -> list[str]:
-        """An inner join may use either table's index, and the target may have none."""
-        tables = f"{self.database.staging.sql} s, {self.table.sql} t"
+        """An outer join could use only the target's index, and it may have none."""
         there = (
-            f"SELECT DISTINCT s.{ROW_NUMBER} FROM {tables} WHERE {self.same_key} AND {condition}"
+            f"SELECT DISTINCT s.{ROW_NUMBER} FROM {self.both} WHERE {self.same_key} AND {condition}"
         )
         return [*self._finding(there), self._insert(self._new(condition))]
 
     def _new(self, condition: str) -> str:
         if not self.updates:
             return f"WHERE {condition}"
-        joined = f"LEFT JOIN _headrace_found f ON f.{ROW_NUMBER} = s.{ROW_NUMBER}"
+        joined = "LEFT JOIN _headrace_found f FORCE INDEX (PRIMARY) "
+        joined += f"ON f.{ROW_NUMBER} = s.{ROW_NUMBER}"
         return f"{joined} WHERE {condition} AND f.{ROW_NUMBER} IS NULL"
 
     def _finding(self, numbers: str) -> list[str]:

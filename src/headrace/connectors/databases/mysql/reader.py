@@ -12,13 +12,14 @@ import pymysql
 from pymysql.constants import ER
 
 from headrace.connectors.databases.dialect import Described, TableName, name_list
-from headrace.connectors.databases.mysql import catalog, hashing, queries
+from headrace.connectors.databases.mysql import catalog, hashing, queries, wire
 from headrace.connectors.databases.mysql.connection import DENIED, Session, code_of
 from headrace.connectors.databases.mysql.types import DIALECT
 from headrace.connectors.databases.reader import PREPARED, Reader, Selection
 from headrace.flow.context import Context
 from headrace.flow.names import require
 from headrace.table.plan import Scan
+from headrace.table.types import Type
 
 _BROKEN_VIEW = 1356
 # The server lists its transactions anew only when nobody has asked for 0.1 s.
@@ -36,15 +37,14 @@ class MySqlReader(Reader):
         super().__init__(session.server.location)
         self._session, self._is_frozen = session, False
         self._modes = queries.reading_modes(session.usual_modes)
+        self._derived: Mapping[str, Type] = {}
         self.usual_schema = session.database
         session.set_modes(self._modes)
         session.rows("SET SESSION TRANSACTION READ ONLY")
 
     def identity(self) -> str:
-        session = self._session
-        # MariaDB has no identifier that outlasts its container, so it is known by its address.
-        server = session.address if session.is_mariadb else self.rows("SELECT @@server_uuid")[0][0]
-        return f"database {session.database} of the MySQL server {server}"
+        """By address, since no identifier of a server outlasts a failover or its container."""
+        return f"database {self._session.database} of the MySQL server {self._session.address}"
 
     def tables(self) -> dict[TableName, bool]:
         names = catalog.table_names(self._session, self._session.database)
@@ -79,7 +79,7 @@ class MySqlReader(Reader):
 
     @contextmanager
     def scan(self, selection: Selection, context: Context, final: bool) -> Iterator[Scan]:
-        from headrace.connectors.databases.mysql.source import scan
+        from headrace.connectors.databases.mysql.source import Query, scan
 
         options, session, was_frozen = selection.options, self._session, self._is_frozen
         tables = [] if options.table is None else [self._whole(self.find(options.table))]
@@ -96,7 +96,9 @@ class MySqlReader(Reader):
                 names = name_list(column.name for column in catalog.columns_of(session, table))
                 query, rows = f"SELECT {names} FROM {table.sql}", catalog.rows_in(session, table)
             try:
-                with scan(session, query, selection.label, rows, context, final) as opened:
+                with scan(
+                    Query(session, query, selection.label, rows, self._derived), context, final
+                ) as opened:
                     yield opened
             finally:
                 if not was_frozen:
@@ -105,7 +107,16 @@ class MySqlReader(Reader):
                         session.rows("ROLLBACK")
 
     def subquery(self, query: str) -> str:
-        return f"({queries.with_single_quotes(query, self._session.usual_modes)})"
+        from headrace.connectors.databases.mysql.source import result_types
+
+        query = queries.with_single_quotes(query, self._session.usual_modes)
+        nulls = dict.fromkeys(queries.parameters_in(query))
+        blank = queries.with_literals(query, self._modes, nulls)
+        # MariaDB does not tell where the columns of a derived table come from.
+        with suppress(pymysql.Error), wire.prepared(self._session.connection, blank) as (_, fields):
+            found = zip(fields, result_types(self._session, fields, {}), strict=True)
+            self._derived = {field.name: type for field, type in found}
+        return f"({query})"
 
     def literal(self, text: str) -> str:
         return self._session.literal(text)

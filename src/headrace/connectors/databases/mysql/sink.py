@@ -281,6 +281,8 @@ class MySqlDatabase(Database):
 
     def _name_of(self, table: TableName) -> str:
         """Listing all tables takes long where there are many."""
+        if self._session.lowers_names:
+            return table.name.lower()
         if catalog.is_spelled_so(self._session, table):
             return table.name
         names = catalog.table_names(self._session, table.schema or "")
@@ -290,6 +292,8 @@ class MySqlDatabase(Database):
 def ready_to_load(session: Session) -> None:
     session.set_modes(_MODES)
     session.rows(_LOADING)
+    # Or a table of 200 texts is refused for the rows that it might get.
+    session.may("SET innodb_strict_mode = 0")
     session.is_loading = True
 
 

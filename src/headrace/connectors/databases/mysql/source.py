@@ -1,6 +1,6 @@
 """Reads MySQL: one stream of binary rows, decoded a block at a time."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -18,9 +18,10 @@ from headrace.connectors.databases.mysql.types import type_of
 from headrace.connectors.databases.selected import Selected, Selecting
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError
-from headrace.table import types
+from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin, checked
 from headrace.table.plan import Scan, wrong_guess
+from headrace.table.refusing import refuse
 from headrace.table.rejects import without_unread
 from headrace.table.render import render
 from headrace.table.threads import prefetched
@@ -42,7 +43,9 @@ _ROOMIER = {"time": types.INTERVAL, "boolean": Type(pa.int8())}
 _DAY = 86_400_000_000
 
 
-def result_types(session: Session, fields: Sequence[wire.Field]) -> list[Type]:
+def result_types(
+    session: Session, fields: Sequence[wire.Field], derived: Mapping[str, Type]
+) -> list[Type]:
     """A column that is one of a table's has the type that the table declares."""
 
     @cache
@@ -52,7 +55,9 @@ def result_types(session: Session, fields: Sequence[wire.Field]) -> list[Type]:
 
     def of(field: wire.Field) -> Type:
         sent = _type_sent(field)
-        found = declared(field.db, field.org_table).get(field.org_name) if field.db else None
+        found = derived.get(field.name)
+        if found is None and field.db:
+            found = declared(field.db, field.org_table).get(field.org_name)
         # In a derived table, MariaDB gives the alias for the table's name, which may be another's.
         is_alike = found and found.native and _is_sent_as(found, field, sent)
         return replace(found, length=None) if found and is_alike else sent
@@ -77,15 +82,28 @@ def _is_sent_as(declared: Type, field: wire.Field, sent: Type) -> bool:
     return is_text or sent.family in (declared.family, marked)
 
 
+@dataclass(frozen=True)
+class Query:
+    session: Session
+    sql: str
+    label: str
+    expected_rows: int
+    derived: Mapping[str, Type]
+    """The types of the derived table that it selects from."""
+
+
 @contextmanager
-def scan(
-    session: Session, query: str, label: str, rows: float, context: Context, final: bool
-) -> Iterator[Scan]:
-    """`rows` is about how many there are, or 0."""
-    with wire.prepared(session.connection, query) as (statement, fields):
+def scan(query: Query, context: Context, final: bool) -> Iterator[Scan]:
+    session, label = query.session, query.label
+    with wire.prepared(session.connection, query.sql) as (statement, fields):
         if not fields:
             raise HeadraceError(f"{label} gives no rows. To change something, use execute")
-        stream = _Stream(session, statement, fields, result_types(session, fields), label, final)
+        # The server sends some of those as digits, and nothing tells which.
+        for field in (f for f in fields if f.type_code == FIELD_TYPE.BIT and not f.org_table):
+            raise HeadraceError(f"{label} computes the bits of {field.name!r}. Add 0 to them")
+        stream = _Stream(
+            session, statement, fields, result_types(session, fields, query.derived), label, final
+        )
         if final:
             stream.settle()
         dates = [field.name for field in fields if field.type_code in DATES]
@@ -93,7 +111,9 @@ def scan(
             *(Selected(f.name, "", "", t) for f, t in zip(fields, stream.types, strict=True)),
             *(Selected(_UNREAL + name, "", "", types.TEXT) for name in dates),
         ]
-        selecting = Selecting(label, columns, [None], stream.fetch, lambda _: (), rows)
+        selecting = Selecting(
+            label, columns, [None], stream.fetch, lambda _: (), query.expected_rows
+        )
         with selecting.scan(context, final) as opened:
             schema = pa.schema(list(opened.schema)[: len(fields)])
             real = _Calendar(schema, dates, label, session.server.nulls_zero_dates, context)
@@ -146,7 +166,7 @@ class _Stream:
                 for field, type, found in zip(self.fields, self.types, decoded, strict=True):
                     if _is_odd(found.values, type):
                         raise wrong_guess(self.final, self.label)
-                    typed = partial(_typed, type, field.type_code == FIELD_TYPE.BIT)
+                    typed = partial(_typed, type, field)
                     columns.append(checked(typed, found.values, field.name, origin))
                     if field.type_code in DATES:
                         unreal.append(found.unreal or pa.nulls(rows, pa.string()))
@@ -165,7 +185,7 @@ def _is_odd(values: pa.Array, type: Type) -> bool:
     return bool(least < 0 or most >= (_DAY if type.family == "time" else 2))
 
 
-def _typed(type: Type, is_bits: bool, values: pa.Array) -> pa.Array:
+def _typed(type: Type, field: wire.Field, values: pa.Array) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), type.arrow)
     if pa.types.is_duration(values.type):
@@ -173,7 +193,9 @@ def _typed(type: Type, is_bits: bool, values: pa.Array) -> pa.Array:
     if values.type != pa.binary() or type.family == "bytes":
         is_stamp = pa.types.is_timestamp(values.type) and pa.types.is_timestamp(type.arrow)
         return values.view(type.arrow) if is_stamp else values.cast(type.arrow)
-    if is_bits:
+    if field.type_code == FIELD_TYPE.BIT:
+        size = arrays.scalar((field.length + 7) // 8)
+        refuse(pc.not_equal(pc.binary_length(values), size), "is not sent as bits. Add 0 to it")
         bits: list[Any] = values.to_pylist()
         return pa.array([None if v is None else int.from_bytes(v) for v in bits], type.arrow)
     try:
