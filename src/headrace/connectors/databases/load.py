@@ -159,12 +159,10 @@ class DatabaseLoad(Load):
         database.create_staging(list(self._staging.values()), self._key, keys)
 
     def _looks_for_refusals(self) -> bool:
-        """Among staged rows: to keep them, or to name one where the database itself would not."""
-        if self._target is None:  # only in a table that exists can a constraint refuse a row
+        """Among staged rows. Only in a table that exists can a constraint refuse one."""
+        if self._target is None or self._context.rejects is None:
             return False
-        return self._context.rejects is not None or (
-            not self._database.has_savepoints and bool(self._database.constraints(self._table))
-        )
+        return self._database.has_savepoints or bool(self._database.constraints(self._table))
 
     def _has_rows(self) -> bool:
         return self._target is not None and self._database.has_rows(self._table)
