@@ -50,6 +50,12 @@ class Shelf:
     def __init__(self, location, texts):
         self.location, self.texts = str(location), texts
 
+    @staticmethod
+    def of(database, location):
+        return Shelf(
+            location, lambda: [t for (t,) in database.sql("SELECT document FROM documents")]
+        )
+
     def store(self, **options):
         return hr.store(self.location, **options)
 
@@ -80,10 +86,7 @@ def make_shelf(request, make_target):
             client.flushall()
             return Shelf(url, lambda: [client.get(key) for key in client.scan_iter()])
         database = make_target(kind)
-        return Shelf(
-            database.location,
-            lambda: [t for (t,) in database.sql("SELECT document FROM documents")],
-        )
+        return Shelf.of(database, database.location)
 
     return make
 

@@ -9,21 +9,24 @@ import pyarrow.compute as pc
 
 from headrace.connectors.contract import Loaded, Mode, WriteOptions
 from headrace.connectors.databases.connector import DatabaseConnector, Transactions
-from headrace.connectors.databases.dialect import TableName, literal, name_list
+from headrace.connectors.databases.dialect import Database, TableName, literal
 from headrace.connectors.databases.load import DatabaseLoad
+from headrace.connectors.databases.reader import Reader
 from headrace.connectors.documents.contract import Documents, SqlOptions, Store, fresh
 from headrace.connectors.documents.keys import name_of
 from headrace.connectors.loading import run_load
 from headrace.connectors.location import Location
 from headrace.connectors.replicas import database_connector
 from headrace.flow.context import Context
+from headrace.flow.elements import slices
 from headrace.flow.errors import HeadraceError
-from headrace.flow.names import listed, quoted
+from headrace.flow.names import listed
 from headrace.table import arrays
 from headrace.table.memory import in_memory
 
 # The document is text, since jsonb has no NUL and MySQL's JSON rounds long numbers.
 _COLUMNS = ["name", "id", "document"]
+_LONGEST_LIST = 1_000  # Oracle's limit for IN
 
 
 @contextmanager
@@ -41,9 +44,7 @@ class _Batch(DatabaseLoad):
             )
 
     def taken(self, keys: Collection[str]) -> set[str]:
-        by_name = {name_of(key): key for key in keys}
-        query = _selection(self._table, ["name"], by_name)
-        return {by_name[name] for (name,) in self._database.rows(query)} if self._target else set()
+        return set(_looked_up(self._database, self._table, "name", keys if self._target else ()))
 
     def write(self, documents: Documents) -> None:
         keys = arrays.strings(list(documents))
@@ -79,11 +80,11 @@ class _Sql(Store):
         return taken
 
     def get(self, keys: Collection[str]) -> Documents:
-        by_name, seconds = {name_of(key): key for key in keys}, self.options.lock_timeout
+        seconds = self.options.lock_timeout
         with self.connector.reader(self.location, seconds, self.context) as reader:
             [table] = reader.describe([reader.find(self.options.table)]).values()
-            rows = reader.rows(_selection(table.table, ["name", "document"], by_name))
-        return {by_name[name]: document.encode() for name, document in rows}
+            found = _looked_up(reader, table.table, "document", keys)
+        return {key: document.encode() for key, document in found.items()}
 
     @contextmanager
     def _begun(self) -> Iterator[_Batch]:
@@ -95,6 +96,13 @@ class _Sql(Store):
             yield batch
 
 
-def _selection(table: TableName, columns: list[str], names: Collection[str]) -> str:
-    wanted = ", ".join(map(literal, names))
-    return f"SELECT {name_list(columns)} FROM {table.sql} WHERE {quoted('name')} IN ({wanted})"
+def _looked_up(
+    database: Database | Reader, table: TableName, column: str, keys: Collection[str]
+) -> dict[str, str]:
+    """A column's value for each of the keys that the table has."""
+    by_name, found = {name_of(key): key for key in keys}, dict[str, str]()
+    for names in slices(map(literal, by_name), _LONGEST_LIST):
+        source = f"{database.spelled(table)} WHERE name IN ({', '.join(names)})"
+        rows = database.rows(f"SELECT name, {column} AS found FROM {source}")
+        found.update((by_name[name], value) for name, value in rows)
+    return found
