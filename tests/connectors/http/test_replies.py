@@ -1,6 +1,7 @@
 """One reply: its format, its values, and the request that asks for it."""
 
 import gzip
+import json
 import subprocess
 import sys
 from datetime import date
@@ -8,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import headrace as hr
@@ -209,3 +210,13 @@ def test_httpx_loads_only_when_it_is_used_and_its_absence_names_the_extra(api):
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert 'pip install ".[http]"' in done.stderr.splitlines()[-1]
+
+
+@settings(max_examples=30)
+@given(*[st.lists(st.integers(0, 1), max_size=3)] * 3, st.sampled_from([None, 20]))
+def test_records_with_doubles_around_them_are_cut_out_whole(api, before, ids, after, indent):
+    lists = [[{"id": n} for n in some] for some in (before, ids, after)]
+    page = {"before": lists[0], "data": lists[1], "next": "/last", "after": lists[2]}
+    ends = [{"data": rows_of(1, 8), "next": "/middle"}, {"data": rows_of(1, 9)}]
+    url = api.serve_in_turn(ends[0], Answer(json.dumps(page, indent=indent)), ends[1])
+    assert read(url, paginate="next") == [{"id": n} for n in (8, *ids, 9)]

@@ -1,13 +1,15 @@
 """The styles of paging in which we count: records, or pages."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
+from itertools import chain
 
 from headrace.connectors.http.client import Reply, StatusError
 from headrace.connectors.http.pages import Page
 from headrace.connectors.http.paging import OUT_OF_RANGE, Paging
 from headrace.connectors.http.requests import Request
+from headrace.connectors.http.shifts import marks_of
 from headrace.flow.errors import HeadraceError, UsageError
 
 _NOT_FOUND = 404
@@ -133,9 +135,10 @@ class ByNumber(_Counted):
         """A server that counts from 1 may make a negative offset of 0, and give the list's end."""
         if (zero := self._zero) is None or self.count == zero.count:
             return
-        later = Page(zero.signs, self.runs[len(zero.runs) :][-zero.count :])
+        runs = self.runs[len(zero.runs) :][-zero.count :]
+        tail = deque(chain.from_iterable(map(self.pages.spool.__getitem__, runs)), zero.count)
         is_vouched_for = self._totals[-1:] == [self.count]
-        if self._marks(later)[-zero.count :] == self._marks(zero) and not is_vouched_for:
+        if marks_of(tail, by_id=self._by_id) == self._marks(zero) and not is_vouched_for:
             self._give_up(zero)
         else:
             self.pages.first_number = 0

@@ -74,7 +74,7 @@ class ByCursor(_ByValue):
         self._at = field = self._options.cursor_field or ""
         if not page.count or page.signs.more is False:
             return None
-        cursor = value_of(member_of(page.last, field) or b"null")
+        cursor = value_of(member_of(page.latest[-1], field) or b"null")
         if not isinstance(cursor, str):
             raise HeadraceError(f"the last record of {self._place} has no {field!r}")
         return cursor

@@ -1,5 +1,6 @@
 """Takes a JSON reply apart into its records and the signs beside them, in one pass."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,12 +12,14 @@ from headrace.connectors.files.json import evident_records, whole_object
 from headrace.connectors.files.json_stream import JsonStream
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.http.cutting import LineCutter
+from headrace.connectors.http.lifting import Lifter
 from headrace.connectors.http.requests import steps_of
 from headrace.connectors.http.signs import Signs, Value
 from headrace.connectors.spooled_records import members
 from headrace.flow.errors import DataError, HeadraceError
 from headrace.flow.names import UnknownNameError
 
+_PLAIN_PATH = re.compile(r"[-\w/@.:]*")
 _DEEPEST_SIGN = 8
 _MOST_KEYS_KEPT = 100
 _LITERALS: dict[bytes, Value] = {b"null": None, b"true": True, b"false": False}
@@ -33,6 +36,7 @@ class JsonCutter(LineCutter):
     _pointer: str | None = None
     """None for JSON Lines by another name."""
     _is_list = False
+    _lifter: Lifter | None = None
 
     def cut(self, data: Bytes, options: Any, signs: Signs) -> Iterator[list[bytes]]:
         pointer = self._pointer if self.reader else options.records
@@ -41,6 +45,9 @@ class JsonCutter(LineCutter):
         if pointer is None:
             yield from super().cut(data, options, signs)
             return
+        if self._lifter:
+            records, data = self._lifter.lift(data)
+            yield records
         with json_stream.opened(data, options.encoding) as stream:
             walk = _Walk(stream, data.name, signs)
             yield from walk.records(steps_of(pointer), "")
@@ -57,6 +64,8 @@ class JsonCutter(LineCutter):
             signs.error = signs.error or "an object stands where the first reply had a list"
         if not self.reader:
             self._pointer, self._is_list = pointer, walk.opener == b"["
+            if self._is_list and options.encoding == "utf-8" and _PLAIN_PATH.fullmatch(pointer):
+                self._lifter = Lifter(steps_of(pointer))
             self.reader = options.reader()
             self._context.state.details.update({"records": pointer} if pointer else {})
 

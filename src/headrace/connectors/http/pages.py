@@ -4,7 +4,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 from headrace.connectors.files.format import Format
@@ -33,7 +33,8 @@ class Page:
     """Where its records are in the spool."""
     count: int = 0
     checksum: int = 0
-    last: bytes = b""
+    latest: list[bytes] = field(default_factory=list)
+    """The records of its last run."""
 
 
 class Pages:
@@ -99,7 +100,7 @@ class Pages:
         return page
 
     def records(self, page: Page) -> Iterator[bytes]:
-        return (record for run in page.runs for record in self.spool[run])
+        return chain(chain.from_iterable(map(self.spool.__getitem__, page.runs[:-1])), page.latest)
 
     def part_of(self, page: Page, kept: Iterable[bool]) -> Page:
         part = Page(page.signs)
@@ -120,7 +121,7 @@ class Pages:
             self._append(page, waiting)
 
     def _append(self, page: Page, records: list[bytes]) -> None:
-        page.count, page.last = page.count + len(records), records[-1]
+        page.count, page.latest = page.count + len(records), records
         with self._lock:
             page.runs.append(len(self.spool))
             self.spool.append(records)

@@ -4,7 +4,6 @@ A record that comes again may also be a twin. So the page that had it is asked f
 is as it was, nothing has moved.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -49,9 +48,8 @@ class Shifts:
 
     def __init__(self, marks_now: Callable[[Request], list[int]]) -> None:
         self._marks_now = marks_now
-        self._pages: deque[_Read] = deque()
-        self._homes: dict[int, _Read] = {}
-        self._count = 0
+        self._recent: dict[int, _Read] = {}
+        self._older: dict[int, _Read] = {}
         self.has_twins = False
         self.is_in_doubt = False
         """Whether records have moved in a way that does not show which of them were read."""
@@ -59,15 +57,19 @@ class Shifts:
         """Whether the latest page has the same records as another, and nothing has moved."""
 
     def new_among(self, request: Request, marks: list[int]) -> list[bool]:
-        is_new, self.is_echo = [mark not in self._homes for mark in marks], False
-        self.has_twins |= len(set(marks)) < len(marks)
-        if not all(is_new) and not self._was_pushed_on(marks[is_new.index(False)], marks):
-            is_new = [True] * len(marks)
-        self._remember(_Read(request, marks))
+        homes, is_new = dict.fromkeys(marks, _Read(request, marks)), [True] * len(marks)
+        self.has_twins, self.is_echo = self.has_twins or len(homes) < len(marks), False
+        if again := (self._recent.keys() & marks) | (self._older.keys() & marks):
+            first = next(mark for mark in marks if mark in again)
+            if self._was_pushed_on(first, marks):
+                is_new = [mark not in again for mark in marks]
+        if len(self._recent) >= _REMEMBERED:
+            self._recent, self._older = {}, self._recent
+        self._recent |= homes
         return is_new
 
     def _was_pushed_on(self, mark: int, marks: list[int]) -> bool:
-        request, before = self._homes[mark]
+        request, before = self._recent.get(mark) or self._older[mark]
         now = self._marks_now(request)[: len(before)]
         if now == before:
             self.has_twins, self.is_echo = True, marks == before and len(set(marks)) > 1
@@ -76,14 +78,3 @@ class Shifts:
         is_pushed = not self.has_twins and set(now).isdisjoint(before[before.index(mark) :])
         self.is_in_doubt |= not is_pushed
         return is_pushed
-
-    def _remember(self, page: _Read) -> None:
-        self._pages += [page] * bool(page.marks)
-        self._homes.update(dict.fromkeys(page.marks, page))
-        self._count += len(page.marks)
-        while self._pages and self._count - len(self._pages[0].marks) >= _REMEMBERED:
-            oldest = self._pages.popleft()
-            self._count -= len(oldest.marks)
-            for mark in oldest.marks:
-                if self._homes.get(mark) is oldest:
-                    del self._homes[mark]
