@@ -1,5 +1,6 @@
 """Cuts the usual records, flat and all of the same keys, into columns, with no Python per value."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from headrace.table import arrays
 
 _SPACE = ord(" ")
+_NESTED = re.compile(rb'": ?[\[{]')
 _decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -18,6 +20,8 @@ def flat_columns(objects: Sequence[bytes], keys: Sequence[str]) -> list[tuple[by
 
     None unless each record is exactly its keys, in order, with one plain value after each.
     """
+    if _NESTED.search(objects[0]):  # which spares such records a pass in vain
+        return None
     data = b"[%s]" % b",\n".join(objects)
     values = np.frombuffer(data, np.uint8)
     lengths = np.fromiter(map(len, objects), np.int32, len(objects))
