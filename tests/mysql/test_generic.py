@@ -49,7 +49,7 @@ class TestGeneric(SourceTests, SinkTests, SqlTests):
             for part in ("_late", "many_batches", "middle", "any_rows", "last_row")
         )
         if is_large and not IS_THOROUGH:
-            pytest.skip("it runs in make torture")
+            pytest.skip("it runs with TORTURE_ROUNDS set")
         return make_generic(request.param)
 
 

@@ -12,9 +12,14 @@ from headrace.connectors.databases.queries import bound, parameters_in
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError, UsageError
 
-_IN_UTC = {
+# So that no value depends on the server's settings.
+_SESSION = {
     "postgresql": "SET TimeZone = 'UTC'",
-    **dict.fromkeys(["mysql", "mariadb"], "SET time_zone = '+00:00'"),
+    **dict.fromkeys(
+        ["mysql", "mariadb"],
+        "SET time_zone = '+00:00', "
+        "sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')",
+    ),
     "oracle": "ALTER SESSION SET TIME_ZONE = 'UTC'",
 }
 
@@ -52,7 +57,7 @@ def connect(engine: sa.Engine, location: Location) -> sa.Connection:
         connection = engine.connect()
     except (sa.exc.SQLAlchemyError, OSError, TypeError, ValueError) as error:
         raise HeadraceError(f"cannot connect to {location}: {complaint(error)}") from None
-    if statement := _IN_UTC.get(engine.dialect.name):
+    if statement := _SESSION.get(engine.dialect.name):
         connection.exec_driver_sql(statement)
         connection.commit()
     return connection
