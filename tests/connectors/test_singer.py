@@ -208,9 +208,11 @@ def appended(target, runs, key=(), **options):
         ([], [("ab", "2024-01-01"), ("abbc", "2024-01-02")], "abbc"),
         ([], [("abb", "b"), ("bbc", "c")], "abbc"),
         ([], [("ab", 1), ("ab", 1)], "ab"),
+        (["name"], [("ab", 1), ("bcb", 2)], "abc"),
+        ([], [("abb", "b"), ("abbcabbc", "c"), ("abbc" * 3, "c")], "abbc"),
         ([], [("ab", None), ("ab", None)], "abab"),
     ],
-    ids=["a key", "a date", "a value", "no progress", "no place"],
+    ids=["a key", "a date", "a value", "no progress", "twice", "in rounds", "no place"],
 )
 def test_an_append_takes_once_what_a_tap_sends_again(sqlite, key, runs, expected):
     assert appended(sqlite, runs, key) == expected

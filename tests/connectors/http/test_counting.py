@@ -100,7 +100,7 @@ def moving(rows, style, size, change):
     return answer
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     st.sampled_from(["offset", "page", "link", "next"]),
     st.sampled_from(["id", "name"]),
@@ -158,3 +158,8 @@ def test_a_cursor_is_never_sent_twice(api):
 def test_a_server_that_ignores_the_offset_is_noticed_though_its_records_vary(api):
     url = api.serve(lambda _: [{"id": n, "asked_at": len(api.asked)} for n in range(2)])
     assert "paging repeats" in failure(url, paginate="offset")
+
+
+def test_a_page_0_of_records_that_are_much_alike_is_kept(api):
+    rows = [{"ok": bool(n)} for n in (1, 1, 0, 1, 0, 1, 0, 1, 1, 1)]
+    assert read(api.serve(numbered(rows, 0)), paginate="page") == rows

@@ -117,7 +117,7 @@ def test_the_history_of_a_copy_holds_no_option_that_is_secret(api, cli):
     assert is_clean([path.read_bytes() for path in store.parent.glob(f"{store.name}*")])
 
 
-def test_a_bookmark_holds_no_credential_and_outlives_a_new_one(api, way, sqlite):
+def test_a_bookmark_holds_no_credential_and_takes_a_new_one_by_its_name(api, way, sqlite):
     url, options, _ = way
     api.serve(rows_of(2))
     sqlite.load(hr.read(url, incremental="id", **options), mode="append")

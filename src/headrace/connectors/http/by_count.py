@@ -1,7 +1,7 @@
 """The styles of paging in which we count: records, or pages."""
 
 import re
-from collections import Counter, deque
+from collections import deque
 from contextlib import suppress
 from itertools import chain
 
@@ -69,6 +69,7 @@ class ByNumber(_Counted):
     _zero: Page | None = None
     """Page 0, while it may yet turn out to be another page by a second name."""
     _one: Page
+    _has_zero_again = False
     _is_final = False
     """Whether as many pages have been read as the API says that it has."""
     _spare = 0
@@ -119,15 +120,21 @@ class ByNumber(_Counted):
         return (reply, page) if page.count and not page.signs.is_one_record else None
 
     def _comes_before(self, zero: Page, one: Page) -> bool:
-        """An API that counts from 1 may give its first page for 0, or its last, or all of them."""
-        is_ruled_out = self._is_last(zero) or 2 * self._shared(zero, one) > one.count
-        return not one.count or not is_ruled_out
+        """Most APIs that count from 1 give their first page for 0, if any."""
+        return not one.count or not (self._is_last(zero) or self._marks(zero) == self._marks(one))
 
     def _is_repeat(self, page: Page) -> bool:
-        if (zero := self._zero) and self._shared(page, zero) == page.count == zero.count:
+        if (zero := self._zero) is None:
+            return super()._is_repeat(page)
+        marks = self._marks(page)
+        is_zero = marks == self._marks(zero)
+        if is_zero and self._number == 1:
             self._give_up(zero)
             return False
-        if zero and self._number == 1 and self._one.count and not self._shared(page, self._one):
+        if is_zero and not self._has_zero_again:
+            self._has_zero_again = True  # the end will show whether this is the last page
+            return super()._may_repeat_the_last()
+        if self._number == 1 and self._one.count and set(marks).isdisjoint(self._marks(self._one)):
             raise self._unknown_start(f"page 1 of {self._name} is different each time")
         return super()._is_repeat(page)
 
@@ -152,9 +159,6 @@ class ByNumber(_Counted):
     def _may_repeat_the_last(self) -> bool:
         return self._is_final or super()._may_repeat_the_last()
 
-    def _shared(self, page: Page, other: Page) -> int:
-        return (Counter(self._marks(page)) & Counter(self._marks(other))).total()
-
     def _count_from(self, start: int) -> None:
         self._start, self._first = start, self._first.with_params({self._options.page_param: start})
 
@@ -166,9 +170,10 @@ class ByNumber(_Counted):
         )
 
     def _next(self, request: Request, reply: Reply, page: Page) -> Request | None:
-        self._is_final = self._number - self._spare == page.signs.pages and not page.signs.more
-        # If page 0 was none, one more is to come.
-        if self._is_last(page) or (self._is_final and self._zero is None):
+        stated = None if page.signs.more else page.signs.pages
+        self._is_final = self._number - self._spare == stated
+        # Should page 0 be none, one more is to come.
+        if self._is_last(page) or self._number - self._spare - bool(self._zero) == stated:
             return None
         return request.with_params({self._options.page_param: self._start + self._number})
 

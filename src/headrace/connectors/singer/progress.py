@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from headrace.connectors.accounts import Account, OwnBookmark, settings_in
@@ -64,6 +65,7 @@ class Progress:
         """A tap goes on from a tie, or from further back. Also gives this run's hashes."""
         drops = self._mode is not Mode.MERGE and self._tap.options.repeats != "keep"
         loaded, sent, runs, count = Counter(before if drops else ()), bytearray(), Spool(), 0
+        output = _first_round(output, loaded)
         is_sure = self._are_repeats_evident(output)
         oldest = before[0] if len(before) == MOST_REMEMBERED else None
         for records in output.runs:
@@ -73,14 +75,15 @@ class Progress:
                 if not loaded[digest]:
                     new.append(record)
                     continue
-                loaded[digest] -= 1
+                loaded[digest] -= not output.key  # without a key, a further one is a new twin
                 if digest == oldest and (count or new):
                     raise self._beyond_memory()
-                if not (is_sure := is_sure or self._holds_the_state(record)):
-                    raise self._in_doubt()
+                is_sure = is_sure or self._holds_the_state(record)
             runs.append(new)
             count += len(new)
             del sent[: -MOST_REMEMBERED * DIGEST_BYTES]
+        if count < output.count and not is_sure:
+            raise self._in_doubt()
         return replace(output, runs=runs, count=count), packed(sent)
 
     def _are_repeats_evident(self, output: Output) -> bool:
@@ -104,6 +107,22 @@ class Progress:
             f"{self._tap.name} sent over {MOST_REMEMBERED:,} records of {self._stream} again, "
             "which is more than an append can tell apart. Merge by a key, or replace"
         )
+
+
+def _first_round(output: Output, loaded: Counter[bytes]) -> Output:
+    """A tap may send all of its records once for each partition in its state."""
+    if not loaded or output.count > MOST_REMEMBERED:
+        return output
+    digests = list(map(digest_of, chain.from_iterable(output.runs)))
+    whole = b"".join(digests)
+    length = (whole * 2).index(whole, DIGEST_BYTES) // DIGEST_BYTES  # that of its period
+    if length in (1, output.count) or loaded.keys().isdisjoint(digests):
+        return output
+    runs, left = Spool(), length
+    for records in output.runs:
+        runs.append(records[:left])
+        left = max(left - len(records), 0)
+    return replace(output, runs=runs, count=length)
 
 
 def _account(tap: Tap) -> Account:
