@@ -233,3 +233,59 @@ def test_a_run_outlasts_a_cut_connection_to_its_store(postgres, monkeypatch):
 
     (hr.read([{"n": 1}]) >> cut >> hr.write("a.csv") >> cut).run(record=True)
     assert [step.status for step in runs(status="completed")[0].steps] == ["completed"] * 4
+
+
+@pytest.mark.parametrize(
+    "secret", ["s3cret\\back", "s3cret'\"quotes", "s3cret" + "x" * 90, "s3cret-line\ns3cret-other"]
+)
+def test_a_secret_is_masked_when_it_is_escaped_cut_or_split(monkeypatch, secret):
+    monkeypatch.setenv("API_TOKEN", secret)
+
+    def leak(item, context: hr.Context):
+        for line in [*secret.splitlines(), json.dumps(secret)]:
+            context.log.info(line)
+        raise KeyError(secret)
+
+    hr.each(leak).attempt([{"pad": "." * 50, "key": secret}], record=True)
+    assert "s3cr" not in json.dumps(runs()[0].as_json())
+
+
+def test_secrets_that_are_written_out_are_left_out_of_the_definition():
+    files(
+        a_yaml="""
+            # was postgresql://ann:s3cret-1@db
+            inputs:
+              pin: {type: secret, default: s3cret-2}
+              db_password: ""
+              page_token: ""
+              url: ""
+            steps:
+            - sql: SELECT * FROM (SELECT 5 AS token) WHERE token = 5
+            - write: a.csv
+            - run_program:
+                arguments: [sh, -c, "echo $PGPASSWORD $API_KEY; exit 1"]
+                env:
+                  PGPASSWORD: |
+                    s3cret-3
+                  LANG: C
+        """
+    )
+    harmless = {"page_token": "b", "url": "https://example.com/x?page=2&since=2027-01-01"}
+    assert hr.submit("flows/a.yaml", harmless).request["inputs"] == harmless
+    with pytest.raises(hr.StepError) as raised:
+        hr.dispatch(
+            Run(
+                "flows/a.yaml", {"db_password": "s3cret-4"}, {"run_program.env.API_KEY": "s3cret-5"}
+            )
+        )
+    with open_store() as store:
+        assert "s3cret" not in everything_in(store) + str(raised.value)
+    assert "WHERE token = 5" in (text := runs()[0].request["text"]) and "LANG: C" in text
+
+
+def test_a_gauge_that_is_no_number_leaves_valid_json():
+    def measure(value, context: hr.Context):
+        context.gauge("share", float("nan"))
+
+    hr.step(measure).run(record=True)
+    assert '"share": null' in json.dumps(runs()[0].as_json(), allow_nan=False)

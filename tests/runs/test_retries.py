@@ -110,6 +110,7 @@ def test_a_retry_has_the_definition_inputs_and_clock_of_its_run(store):
     """
     files(a_yaml=text)
     run = failed(inputs={"n": 7}, overrides={"write.to": "given.jsonl"})
+    assert run.first_started_at <= run.started_at
     files(a_yaml=text.replace("old", "new"))
     hr.dispatch(Retry(run.id))
     [row] = hr.read("given.jsonl", types={"clock": "timestamptz"}).run().to_pylist()
@@ -191,3 +192,93 @@ def test_a_command_waits_for_its_turn_and_is_cancelled_from_outside(store, cli):
             Path("flows/open").touch()
             assert second.wait() == 0
     assert shown(run)["gate"].status == "cancelled"
+
+
+CLEARS = "- execute: {database: a.sqlite, file: clear.sql}\n"
+APPENDS = "- read: in.csv\n- write: {to: a.sqlite, table: t, mode: append}\n"
+
+
+def cleared_and_loaded(steps=CLEARS + APPENDS + FAILS):
+    files(in_csv="id\n1\n", clear_sql="DELETE FROM t", a_yaml=f"steps:\n{steps}")
+    (shop := hr.connect("flows/a.sqlite")).execute("CREATE TABLE t (id integer)")
+    return failed(), shop
+
+
+def test_edited_sql_is_not_repeated():
+    run, shop = cleared_and_loaded()
+    files(clear_sql="DELETE FROM t; ANALYZE")
+    hr.dispatch(Retry(run.id))
+    assert shop.count("t") == 1
+
+
+@pytest.mark.parametrize("before", [CLEARS, "- read: in.csv\n- write: {to: b.csv, mode: append}\n"])
+@pytest.mark.parametrize("first", [CLEARS, ""])
+def test_rearranged_steps_are_refused(first, before):
+    run, shop = cleared_and_loaded(first + APPENDS + FAILS)
+    files(a_yaml=f"steps:\n{before}{first}{APPENDS}{FAILS}")
+    with pytest.raises(hr.HeadraceError, match="start a new run"):
+        hr.dispatch(Retry(run.id, current=True))
+    assert shop.count("t") == 1
+
+
+def test_a_run_that_a_later_one_has_overtaken_is_refused():
+    run, shop = cleared_and_loaded(f"{CLEARS}{FAILS}\n{APPENDS}")
+    hr.dispatch(Run("flows/a.yaml"))
+    with pytest.raises(hr.HeadraceError, match="has since done all of it"):
+        hr.dispatch(Retry(run.id))
+    assert shop.count("t") == 1
+    assert hr.dispatch(Retry(run.id, anyway=True)).status == "completed"
+
+
+def test_a_fallback_that_committed_is_not_followed_by_its_first_choice():
+    load = "write: {to: out.csv, mode: append}"
+    first = f"- sequence: [[read: first.csv, {load}]]\n  or_else: [read: second.csv, {load}]\n"
+    files(second_csv="n\n1\n", a_yaml=f"steps:\n{first}{FAILS}")
+    run = failed()
+    files(first_csv="n\n1\n")
+    hr.dispatch(Retry(run.id))
+    assert Path("flows/out.csv").read_text() == "n\n1\n"
+
+
+def test_a_function_that_a_select_calls_changes_things_once(postgres):
+    clear = "CREATE FUNCTION clear() RETURNS int LANGUAGE sql AS 'DELETE FROM t; SELECT 1'"
+    postgres.sql("CREATE TABLE t (id bigint)", clear)
+    select = f"- execute: {{database: '{postgres.location}', sql: SELECT clear()}}"
+    steps = f"{select}\n- read: in.csv\n- write: {load_into(postgres)}\n{FAILS}"
+    files(in_csv="id\n1\n", a_yaml=f"steps:\n{steps}")
+    hr.dispatch(Retry(failed().id))
+    assert postgres.texts() == [("1",)]
+
+
+def test_any_element_is_known_again_in_another_process(cli):
+    files(
+        a_py="""
+            import pathlib, headrace as hr, steps_here
+            class Part:
+                def __init__(self, name):
+                    self.name, self.tags = name, {"x", "y", "z", " at 0x"}
+            def parts(_):
+                return [Part(path.name) for path in sorted(pathlib.Path().glob("*.in"))]
+            def load(part, context: hr.Context):
+                context.call(hr.read([{"name": part.name}]) >> hr.write("o.csv", mode="append"))
+            workflow = hr.step(parts) >> hr.each(load) >> steps_here.fail_unless_mended
+        """,
+        b_in="",
+        c_in="",
+    )
+    cli("run", "flows/a.py", exits=1, PYTHONHASHSEED="1")
+    files(a_in="")
+    Path("flows/mended").touch()
+    cli("runs", "retry", runs()[0].id, PYTHONHASHSEED="2")
+    assert Path("flows/o.csv").read_text().split() == ["name", "b.in", "c.in", "a.in"]
+
+
+def test_a_function_that_exits_has_failed():
+    files(a_yaml='steps: [call: "sys:exit", sql: SELECT 1]')
+    with pytest.raises(hr.StepError, match="'exit' failed: SystemExit"):
+        hr.dispatch(Run("flows/a.yaml"))
+    assert [runs()[0].status, *(step.status for step in runs()[0].steps)] == [
+        "failed",
+        "failed",
+        "skipped",
+    ]

@@ -15,6 +15,7 @@ import headrace as hr
 from headrace.runs.commands import Cancel, Pause, Purge, Resume, Retry
 from headrace.runs.queries import Stats
 from headrace.runs.store import Where
+from tests.support import servers
 from tests.support.runs import at_gate, ended, eventually, files, runs, shown, worker
 
 GATE = 'steps: [call: "steps_here:gate"]'
@@ -204,3 +205,40 @@ def test_commands_and_queries_are_queued_with_the_users_own(store, cli, monkeypa
     assert runs(workflow="Weekday")[0].result == {"name": "Monday"}
     assert (shown(stats).result[0]["runs"], shown(purge).result) == (1, 0)
     assert Path("b.csv").exists() and not store.records(Where("status <> 'completed'"), 1)
+
+
+def test_a_new_release_is_followed_and_a_dead_runs_program_is_ended():
+    program = 'steps: [run_program: [sh, -c, "echo $$ >> ../pids; [ -e quick ] || sleep 600"]]'
+    files("one", a_yaml=program)
+    files("two", a_yaml=program)
+    Path("two/quick").touch()
+    Path("current").symlink_to("one")
+    run = hr.submit("current/a.yaml")
+    with worker(folder="current") as process:
+        first = psutil.Process(
+            int(eventually(lambda: Path("pids").exists() and Path("pids").read_text()))
+        )
+        Path("next").symlink_to("two")
+        Path("next").replace("current")
+        eventually(lambda: process.said().count("runs when it is submitted") == 2)
+        os.kill(shown(run).pid, signal.SIGUSR2)
+        assert (ended(run).status, shown(run).home) == (
+            "completed",
+            str(Path("two/a.yaml").resolve()),
+        )
+        assert not first.is_running() or first.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_run_that_ends_while_the_store_is_down_is_not_repeated(monkeypatch):
+    files(a_yaml='steps: [call: "steps_here:gate", call: "steps_here:count"]')
+    with servers.postgres() as server:
+        monkeypatch.setenv("HEADRACE_STORE", f"{server.url}/postgres")
+        run = hr.submit("flows/a.yaml")
+        with worker() as process:
+            at_gate(run)
+            server.stop()
+            Path("flows/open").touch()
+            eventually(lambda: Path("flows/count").exists() and "keeps trying" in process.said())
+            server.start()
+            assert (ended(run).status, shown(run).attempt) == ("completed", 1)
+    assert Path("flows/count").read_text() == "."

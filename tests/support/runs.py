@@ -12,7 +12,7 @@ from textwrap import dedent
 import headrace as hr
 from headrace.runs.queries import ListRuns, ShowRun
 
-PATIENCE = 90
+PATIENCE = 60
 
 STEPS = """
 import os, pathlib, signal, time
@@ -31,6 +31,10 @@ def gate(value, context: hr.Context):
     while not here("open").exists() and context.attempt == 1:
         time.sleep(0.02)
     return value
+
+def count(value):
+    with here("count").open("a") as file:
+        file.write(".")
 
 def crash(value):
     os.kill(os.getpid(), signal.SIGKILL)
@@ -73,9 +77,9 @@ def at_gate(run, attempt=1, folder="flows"):
 
 
 @contextmanager
-def started(*arguments, **environment):
+def started(*arguments, log=None, **environment):
     """A command in a process group of its own. `said()` gives its stderr so far."""
-    log = Path(f"log-{time.monotonic_ns()}")
+    log = log or Path(f"log-{time.monotonic_ns()}").absolute()
     with log.open("w") as stderr:
         process = subprocess.Popen(
             [sys.executable, "-m", "headrace", *map(str, arguments)],

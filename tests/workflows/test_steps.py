@@ -67,6 +67,7 @@ TOTAL, LEN = 'call: "mine:total"', 'call: "builtins:len"'
     ("steps", "expected"),
     [
         ("[numbers]", [0, 1, 2]),
+        ("[fanout: [numbers: &n {count: 1}, numbers: {<<: *n}]]", ([0], [0])),
         ("[numbers: 2, each: {step: {shop.add: {amount: 5, twice: true}}}]", [10, 11]),
         ("[numbers, each: {step: [shop.add: 1, shop.add: 2], concurrency: 2}]", [3, 4, 5]),
         ('[numbers, filter_each: "mine:is_odd"]', [1]),
@@ -258,6 +259,8 @@ def orders(least: int, file: pathlib.Path = pathlib.Path("in.csv")):
     assert run('rows = hr.read("in.csv")\nbig = rows >> hr.where("n > $least")', least="1") == [
         {"n": 2}
     ]
+    optional = "@hr.workflow\ndef w(n: int | None = None): return hr.sql('SELECT $n AS n')"
+    assert (run(optional), run(optional, n="1")) == ([{"n": None}], [{"n": 1}])
     for text, message in [
         (declared, "w.py:2: input 'least' has no default"),
         ('\nworkflow = hr.read("in.csv", delimter=";")', "w.py:3: no option 'delimter'"),

@@ -10,6 +10,7 @@ from headrace.cli.parser import parser
 from headrace.cli.startup import Setup
 from headrace.flow.errors import Cancelled, StepError, UsageError, explain
 from headrace.flow.secrets import passwords_in
+from headrace.flow.story import shortened
 from headrace.monitoring.logs import say, secrets, without_secrets
 
 _FAILED, _BAD_USAGE, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
@@ -40,5 +41,7 @@ def _exit_code() -> int:
             sys.stdout = None  # or Python would try to flush it once more
             return _BROKEN_PIPE
         message = "".join(traceback.format_exception(error)) if debug else explain(error)
-        say.error("error: %s", without_secrets(message))
+        say.error(
+            "error: %s", without_secrets(message) if debug else shortened(without_secrets(message))
+        )
         return _BAD_USAGE if isinstance(error, UsageError) else _FAILED

@@ -99,11 +99,20 @@ def _workflow_commands(commands: Any) -> None:
     add("--schema", **_SWITCH, help="print a JSON Schema of workflow files, for editors")
 
     add = _command(commands, "worker", "worker:worker", "Run a folder's schedules and queued runs.")
+    _working(add)
+    add("--until-idle", **_SWITCH, help="end when no run is due")
+    add("--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics")
+
+    add = _command(commands, "serve", "worker:serve", "Start the console, its API and a worker.")
+    _working(add)
+    add("--host", default="127.0.0.1", help="the address to listen on")
+    add("--port", type=count, default=8470, help="0 takes any that is free")
+
+
+def _working(add: Add) -> None:
     add("folder", help="where the workflow files are")
     add("--concurrency", type=count, default=4, metavar="N", help="how many runs at a time")
     add("--lease", default="20s", metavar="20s", help="how long a run may be silent")
-    add("--until-idle", **_SWITCH, help="end when no run is due")
-    add("--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics")
     _tracing(add)
 
 
@@ -121,6 +130,7 @@ def _run_commands(commands: Any) -> None:
     add = of_one("retry", "Run a failed or cancelled run again, without what it had committed.")
     add("--queue", **_SWITCH, help="leave it to a worker")
     add("--current", **_SWITCH, help="run the file as it is now")
+    add("--anyway", **_SWITCH, help="even if a later run has done the same work")
     add("--input", **_PAIRS, dest="inputs", help="a secret that was not stored")
     _watching(add)
     of_one("cancel", "Stop a run, or take it out of the queue.")

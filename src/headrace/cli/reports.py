@@ -18,7 +18,7 @@ def run_lines(runs: Sequence[Record]) -> str:
         [
             *(run.id, run.workflow, run.status, _time(run.started_at or run.due_at)),
             _seconds(run.seconds if run.finished_at else None),
-            _count(run.steps[-1].rows_out if run.steps else None),
+            _count(run.rows),
         ]
         for run in runs
     ]

@@ -66,4 +66,4 @@ def watching(json: bool, metrics: str | None, *, draws: bool = True) -> Watch:
         return [*usual, *([Progress()] if has_room and is_wanted else [])]
 
     interrupt = partial(signal.pthread_kill, threading.get_ident(), signal.SIGTERM)
-    return Watch(middleware, interrupt, partial(tell_end, json=json))
+    return Watch(middleware, interrupt, on_end=partial(tell_end, json=json))

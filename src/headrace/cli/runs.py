@@ -39,7 +39,7 @@ def show(id: str, definition: bool, json: bool) -> None:
         print(report(run))
 
 
-def retry(id: str, queue: bool, current: bool, inputs: list[str], json: bool, metrics: str) -> None:
+def retry(id: str, queue: bool, inputs: list[str], json: bool, metrics: str, **how: bool) -> None:
     given = pairs("--input", inputs)
     if not queue and sys.stdin.isatty():
         from getpass import getpass
@@ -47,7 +47,7 @@ def retry(id: str, queue: bool, current: bool, inputs: list[str], json: bool, me
         for name in (dispatch(ShowRun(id)).request or {}).get("withheld", ()):
             given[name] = given.get(name) or getpass(f"{name} held a secret. Give it again: ")
     secrets.update(dict.fromkeys(given.values(), "***"))
-    run = dispatch(Retry(id, queue, current, given, watching(json, metrics)))
+    run = dispatch(Retry(id, queue, secrets=given, watch=watching(json, metrics), **how))
     if queue:
         tell_queued(run, json)
 

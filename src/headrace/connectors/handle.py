@@ -10,7 +10,6 @@ from typing import Annotated, Any, Self
 
 from headrace.connectors.databases.connector import Transactions
 from headrace.connectors.databases.dialect import Database, Described
-from headrace.connectors.databases.queries import parameters_in
 from headrace.connectors.databases.reader import QueryOptions, Reader
 from headrace.connectors.databases.scripts import run_once
 from headrace.connectors.lineage import note_written
@@ -71,7 +70,7 @@ class Connection(Location):
     def execute(self, sql: str | Path, /, **values: object) -> list[tuple[Any, ...]]:
         """Run statements, or a file of them, in one transaction. Returns the last one's rows."""
         text = _text_of(sql)
-        for name in parameters_in(text):
+        for name in database_connector(self).parameters_in(text):
             require(name, values, "value", "this call")
         with self.transaction() as database:
             rows = database.script(text, values)
@@ -139,15 +138,17 @@ class _Execute(Step[object, list[tuple[Any, ...]]]):
         self.database, self.script = location, script
         # An earlier step may have yet to write the file.
         is_there = isinstance(script, str) or script.is_file()
-        self.needs = parameters_in(_text_of(script)) if is_there else ()
+        self.needs = (
+            database_connector(location).parameters_in(_text_of(script)) if is_there else ()
+        )
 
     def apply(self, value: object, context: Context) -> list[tuple[Any, ...]]:
         context.secrets.update(passwords_in(self.database.text))
         context.state.details["target"] = context.mask(self.database.text)
         script = _text_of(self.script)
-        for name in parameters_in(script):
+        for name in database_connector(self.database).parameters_in(script):
             require(name, context.inputs, "input", "this run")
         with connect(self.database).transaction() as database:
-            rows = run_once(database, script, context)
+            rows = run_once(database, str(self.database), script, context)
         note_written(self.database, context, sql=script)
         return rows

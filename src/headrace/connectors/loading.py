@@ -8,6 +8,7 @@ from typing import TypeVar
 from headrace.connectors.contract import Connector, Load, Loaded, Mode, WriteOptions
 from headrace.connectors.location import Location
 from headrace.connectors.receipts import keep_in_run, kept_by_run
+from headrace.connectors.repeats import note_commit, refuse_if_stranger
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.rejects import attempt_at_rows
@@ -41,6 +42,8 @@ def load_table(
     loaded = run_load(table, lambda: connector.begin(location, options, context), options, context)
     if location.scheme:  # a file keeps its own, and a stream is written again
         keep_in_run(loaded, context)
+    if location.scheme or location.path:
+        note_commit(loaded.target, context)
     return loaded
 
 
@@ -58,6 +61,7 @@ def run_load(
             if context.attempt > 1 and (committed := _committed(load, context)):
                 context.notice(f"{load.name}: an earlier attempt committed this load already")
                 return committed
+            refuse_if_stranger(load.name, context)
             if options.mode is None and load.holds_rows():
                 raise already_filled(load.name, load.modes)
             with attempt_at_rows(context, commits=True):

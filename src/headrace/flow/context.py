@@ -77,7 +77,7 @@ class Context:
     session: Session = field(default_factory=Session)
     node: Node | None = None
     identity: tuple[object, ...] = ()
-    """Like `element`, but by content where a load depends on it."""
+    """Like `element`, but by content in a run that is on record."""
     branch: tuple[str, ...] = ()
     """Tells apart the steps that were chosen at run time."""
     chosen: list[None] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class _Box:
     label: str
     inside: list[_Box] = field(default_factory=list)
     decides: bool = False
+    about: str = ""
 
 
 _Exit = tuple[str, str, bool]
@@ -35,6 +36,22 @@ def draw(step: Base, format: str) -> str:
     drawing = _Drawing()
     drawing.add(step, [], drawing.boxes)
     return "\n".join(write(drawing))
+
+
+def outline(step: Base) -> tuple[list[tuple[str, str, str]], list[tuple[str, str, str, bool]]]:
+    """For a picture of one's own: each leaf's id, label and description, and the edges."""
+
+    def leaves(boxes: list[_Box], around: str) -> Iterator[tuple[str, str, str]]:
+        for box in boxes:
+            if box.inside:
+                yield from leaves(box.inside, " · ".join(box.label.splitlines()))
+            else:
+                name, *guards = box.label.splitlines()
+                yield box.id, name, " · ".join(filter(None, [around, *guards])) or box.about
+
+    drawing = _Drawing()
+    drawing.add(step, [], drawing.boxes)
+    return list(leaves(drawing.boxes, "")), [(*edge,) for edge in drawing.edges]
 
 
 def draw_links(names: Iterable[str], links: Iterable[tuple[str, str, str]], format: str) -> str:
@@ -60,6 +77,7 @@ class _Drawing:
         guards = [guard.label for guard in step.guards if not guard.fallback]
         label = "\n".join([step.heading, *guards])
         box = _Box(f"n{next(self._numbers)}", label, decides=step.layout == "one of")
+        box.about = step.description
         into.append(box)
         if step.parts and step.layout == "in a row":
             ends = self._in_a_row(step, exits, box.inside)

@@ -25,6 +25,7 @@ def moment_of(given: datetime | timedelta | str, *, ahead: bool) -> datetime:
     >>> print(moment_of("2027-01-31T03:00+01:00", ahead=True))
     2027-01-31 02:00:00+00:00
     """
+    written = str(given)
     try:
         if not isinstance(given, datetime | timedelta):
             is_length = str(given).strip()[-1:].isalpha() and "-" not in str(given)
@@ -36,5 +37,5 @@ def moment_of(given: datetime | timedelta | str, *, ahead: bool) -> datetime:
         return given.astimezone(UTC)
     except (ValueError, OverflowError):
         raise UsageError(
-            f"{given!r} is no time. Write 2027-01-31, 2027-01-31T03:00, or a length such as 2h"
+            f"{written!r} is no time. Write 2027-01-31, 2027-01-31T03:00, or a length such as 2h"
         ) from None

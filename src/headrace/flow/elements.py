@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -19,8 +19,8 @@ from headrace.flow.containers import unpacked
 from headrace.flow.context import Context
 from headrace.flow.crew import Crew, in_turn
 from headrace.flow.errors import blame, excerpt
+from headrace.flow.identities import Identity
 from headrace.flow.pace import Pace, RateLimit, process_pool
-from headrace.flow.receipts import Identities
 from headrace.flow.rejects import catching
 from headrace.flow.scope import Scope
 from headrace.flow.step import Function, Step
@@ -142,8 +142,8 @@ class Elements:
             context = context.but(pace=limit.wait)
         self._step, self.context = step, context
         self._is_direct = False
-        commits = any(inner.commits for inner in step.walk())
-        self._known = Identities() if commits and context.receipts.outlive_the_process else None
+        self._commits = any(inner.commits for inner in step.walk())
+        self._seen: Counter[str] = Counter()
 
     def results(
         self,
@@ -193,8 +193,11 @@ class Elements:
         return self.context.scope.abandonable(gather) if self._is_direct else gather()
 
     def _numbered(self, items: Iterable[Any]) -> Iterator[tuple[int, Any, object]]:
+        by_content = self.context.receipts.outlive_the_process
         for index, item in enumerate(items):
-            yield index, item, self._known.of(index, item) if self._known else index
+            identity = Identity(item, self._seen) if by_content else index
+            # Where it is sure to be needed, before a function can change the item.
+            yield index, item, str(identity) if self._commits else identity
 
     def _interpreted(self, outer: Context, keeps: bool, numbered: tuple[int, Any, object]) -> Any:
         index, item, identity = numbered

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from headrace.flow import streams
 from headrace.flow.context import Context
-from headrace.flow.errors import StepError
+from headrace.flow.errors import StepError, explain
 from headrace.flow.middleware import Middleware, checked, in_use
 from headrace.flow.names import UnknownNameError, numbered
 from headrace.flow.nodes import Node, reported
@@ -148,8 +148,8 @@ class Run:
                 if after and state.is_active and not state.repeated:
                     state.finish(Status.SKIPPED)
                 after = after or state.name == error.step
-        if isinstance(error, Exception):
-            self._end(Status.FAILED, mask(str(error)), close_streams=True)
+        if isinstance(error, Exception | SystemExit):
+            self._end(Status.FAILED, mask(explain(error)), close_streams=True)
         else:
             self._end(Status.CANCELLED, close_streams=True)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.flow import streams
 from headrace.flow.context import Context, current
-from headrace.flow.errors import StepError, blame, together
+from headrace.flow.errors import StepError, blame, explain, together
 from headrace.flow.scope import Job
 from headrace.flow.state import Status, StepState
 from headrace.flow.story import Story, summary
@@ -127,6 +127,8 @@ class Node:
             # A sink whose source failed is not at fault itself.
             status = Status.SKIPPED if error.step in before else Status.FAILED
             reason = context.mask(error.reason) if status is Status.FAILED else None
+        elif isinstance(error, SystemExit):
+            status, reason = Status.FAILED, context.mask(explain(error))
         if state.repeated:
             state.leave(status)
             return

@@ -1,8 +1,10 @@
 """Keeping passwords and values from the environment out of messages and records."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote
 
 # Greedy up to the last "@", since people paste passwords that hold "@" and "/" unescaped.
@@ -20,7 +22,13 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _SUSPECT = re.compile("auth|cookie|credential|key|token|secret|pass|sig|session", re.IGNORECASE)
+_SECRET_OPTION = re.compile(
+    rf"(?!.*(?:page|next|continuation)[_-]?token).*(?:{SECRET_NAME}|authorization|cookie)",
+    re.IGNORECASE,
+)
+_SELECTS = re.compile(r".{0,7}|[\d.:T-]{0,19}Z?")
 _SHORTEST_SUSPECT = 8
+_SHORTEST_START = 4
 _SHORTEST_KEY = 16
 # A shorter value under such a name is a switch or a count, such as TOKEN_LIMIT=10000.
 _SHORTEST_IN_ENVIRONMENT = 6
@@ -57,6 +65,27 @@ def is_credential(name: str) -> bool:
     return bool(_CREDENTIAL.fullmatch(name))
 
 
+def is_secret_name(name: str) -> bool:
+    """Of an input or an option, whose value then is one.
+
+    >>> [is_secret_name(name) for name in ("db_password", "token", "page_token", "key")]
+    [True, True, False, False]
+    """
+    return bool(_SECRET_OPTION.fullmatch(name))
+
+
+def secrets_in_url(url: str) -> list[str]:
+    """Unlike `passwords_in`, without the values in a query that plainly only select."""
+    found = []
+    for secret, mask in passwords_in(url).items():
+        name, _, value = secret.partition("=")
+        if mask == "***":
+            found.append(secret)
+        elif may_be_secret(name, value) or not _SELECTS.fullmatch(value):
+            found.append(value)
+    return found
+
+
 def may_be_secret(name: str, value: str) -> bool:
     return is_credential(name) or (len(value) >= _SHORTEST_SUSPECT and bool(_SUSPECT.search(name)))
 
@@ -67,10 +96,10 @@ def masks(secrets: Iterable[str]) -> dict[str, str]:
     return {form: "***" for text in texts for form in (text, quote(text, ""), quote_plus(text))}
 
 
-def secrets_in_environment() -> dict[str, str]:
+def secrets_in_environment(variables: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Those that a user's function may have read by itself, and may quote in an error."""
     found: dict[str, str] = {}
-    for name, value in os.environ.items():
+    for name, value in variables.items():
         if "://" in value:
             found |= passwords_in(value)
         if _SECRET_VARIABLE.search(name) or (name.endswith("KEY") and len(value) >= _SHORTEST_KEY):
@@ -79,13 +108,41 @@ def secrets_in_environment() -> dict[str, str]:
 
 
 def masked(text: str, secrets: Mapping[str, str]) -> str:
-    """Replace each secret in `text` with its mask."""
-    patterns = [
-        re.escape(secret)
-        if len(secret) >= _SHORTEST_MASKED_ANYWHERE
-        else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
-        for secret in sorted(filter(None, secrets), key=len, reverse=True)
-    ]
-    if patterns:
-        text = re.sub("|".join(patterns), lambda match: secrets[match[0]], text)
+    r"""Replace each secret in `text` with its mask, also where it is escaped or cut short.
+
+    >>> masked(r"KeyError('a\\b') for 'long-s…", {"a\\b": "***", "long-secret": "***"})
+    "KeyError('***') for '***…"
+    """
+    if secrets:
+        pattern, forms = _finder(tuple(secrets.items()))
+        text = pattern.sub(lambda match: forms[match[0]], text)
+        *cut, rest = text.split("…")
+        text = "…".join([*(_without_last_start(part, forms) for part in cut), rest])
     return _IN_QUERY.sub(r"\1***", _IN_AUTHORITY.sub(r"\1***", text))
+
+
+@lru_cache(8)
+def _finder(secrets: tuple[tuple[str, str], ...]) -> tuple[re.Pattern[str], dict[str, str]]:
+    forms = {form: mask for secret, mask in secrets for form in _forms(secret) if form}
+    patterns = [
+        re.escape(form)
+        if len(form) >= _SHORTEST_MASKED_ANYWHERE
+        else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
+        for form in sorted(forms, key=len, reverse=True)
+    ]
+    return re.compile("|".join(patterns) or "(?!)"), forms
+
+
+def _forms(secret: str) -> list[str]:
+    """A log takes a program's output line by line."""
+    lines = [line.strip() for line in secret.splitlines() if len(line) >= _SHORTEST_SUSPECT]
+    escaped = [repr(secret)[1:-1], repr(f'"{secret}')[2:-1], json.dumps(secret)[1:-1]]
+    return [secret, *escaped, *lines]
+
+
+def _without_last_start(text: str, forms: Mapping[str, str]) -> str:
+    for form, mask in forms.items():
+        start = text.rfind(form[:_SHORTEST_START], -len(form))
+        if start >= 0 and len(form) > _SHORTEST_START and form.startswith(text[start:]):
+            return text[:start] + mask
+    return text

@@ -37,6 +37,8 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         time, line = datetime.fromtimestamp(record.created, UTC), record.getMessage()
+        if record.exc_info:
+            line = without_secrets(self.format(record))
         if self.as_json:
             fields = {name: vars(record)[name] for name in _FIELDS if name in vars(record)}
             about = {"time": time.isoformat(), "level": record.levelname.lower()}

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from math import nan
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -99,10 +100,10 @@ class Metrics(Middleware):
                 if count is not None:
                     counter.labels(*labels, name).inc(max(count, 0))
         for name, value in step.gauges.items():
-            series.gauges.labels(*labels, name).set(value)
+            series.gauges.labels(*labels, name).set(nan if value is None else value)
 
 
-def serve(port: int, host: str) -> None:
+def serve_metrics(port: int, host: str) -> None:
     """The global registry, from a thread."""
     start_http_server(port, host)
 

@@ -1,5 +1,6 @@
 """The messages that change something. `hr.dispatch` handles one now, and `hr.enqueue` later."""
 
+import json
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.flow.durations import moment_of
-from headrace.flow.errors import UsageError
+from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.state import Status, now
 from headrace.runs import execution, queue
 from headrace.runs.deaths import reap
@@ -73,16 +74,24 @@ class Submit(_OfWorkflow):
     """Queue a run of a file, or of the workflow that a worker has under this name."""
 
     at: datetime | None = None
+    key: str | None = None
+    """Submitting again with the same key gives the first run, and makes no other."""
+    confined_to: str | None = None
+    """For a caller that is not trusted: the folder that the paths in its inputs must stay in."""
 
 
 @handler
 def _submit(command: Submit) -> Record:
     from headrace.runs.submitting import queue_by_name, queue_file
 
+    is_file = command.workflow.lower().endswith(_SUFFIXES) or Path(command.workflow).is_file()
+    request = replace(command.request(is_file=is_file), confined_to=command.confined_to)
+    if command.confined_to:
+        request = replace(request, folder=str(request.path.parent))
     with open_store() as store:
-        if command.workflow.lower().endswith(_SUFFIXES) or Path(command.workflow).is_file():
-            return queue_file(store, command.request(), command.at)
-        return queue_by_name(store, command.workflow, command.request(is_file=False), command.at)
+        if is_file:
+            return queue_file(store, request, command.at, command.key)
+        return queue_by_name(store, command.workflow, request, command.at, command.key)
 
 
 def submit(
@@ -114,6 +123,8 @@ class Retry(Message[Record]):
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The inputs that were not stored."""
     watch: Watch | None = None
+    anyway: bool = False
+    """Even if a later run has done the same work."""
 
 
 @handler
@@ -124,6 +135,8 @@ def _retry(command: Retry) -> Record:
             raise IllegalMoveError(run.id, run.status, "retried")
         if run.request is None:
             raise UsageError(f"run {run.id} was started by Python code, so only that can repeat it")
+        if not command.anyway:
+            _refuse_if_overtaken(store, run)
         stored = Request(**run.request)
         if stored.kind == FILE and not stored.file:
             stored = replace(stored, file=run.home or "")
@@ -135,13 +148,28 @@ def _retry(command: Retry) -> Record:
         return execution.run_again(store, run, request, command.watch or Watch())
 
 
+def _refuse_if_overtaken(store: Store, run: Record) -> None:
+    """What is left of its work assumes a state of things that a later run has replaced."""
+    if run.lane is None or not store.database.rows(
+        "SELECT 1 FROM receipts WHERE run_id = ?", run.id
+    ):
+        return
+    alike = Where("workflow = ? AND status = 'completed' AND lane = ?", (run.workflow, run.lane))
+    alike = alike.also("inputs = ? AND finished_at > ?", json.dumps(run.inputs), run.finished_at)
+    for later in store.records(alike, 1, brief=True):
+        raise HeadraceError(
+            f"run {run.id} did a part of its work, and run {later.id} has since done all of it "
+            "with the same inputs. Doing the rest could repeat rows. If that is meant, add --anyway"
+        )
+
+
 def _queue_again(store: Store, run: Record, stored: Request, current: bool) -> Record:
     from headrace.runs.submitting import refuse_secrets
 
     refuse_secrets(stored)
     if stored.kind != FILE and "-" in (stored.inputs.get("source"), stored.inputs.get("target")):
         raise UsageError(f"run {run.id} used stdin or stdout, which a worker does not have")
-    request = replace(stored, text="", is_concealed=False) if current else stored
+    request = replace(stored, text="", digest=None) if current else stored
     # A command's paths are those of this machine.
     columns = {"lane": run.lane or f"command {host()}", "request": request.as_json()}
     queue.reopen(store, run, run.attempt_json(), queued=True, deaths=0, **columns)

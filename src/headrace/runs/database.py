@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -66,6 +66,7 @@ class Database(ABC):
         self._connection: Any = None
         self._lock = threading.RLock()
         self._in_transaction = False
+        self._after_commit: list[Callable[[], object]] = []
 
     @abstractmethod
     def connect(self) -> Any: ...
@@ -81,6 +82,10 @@ class Database(ABC):
 
     def before_migrating(self) -> None:  # noqa: B027 (SQLite's transactions take turns anyway)
         """Keep others from doing so at the same time."""
+
+    def is_in_place(self) -> bool:
+        """Whether it is still the one that other processes would find."""
+        return True
 
     def spelled(self, sql: str) -> str:
         return sql
@@ -107,11 +112,16 @@ class Database(ABC):
                 self.begin(durable=durable)
                 yield
                 self.rows("COMMIT")
+                for then in self._after_commit:
+                    then()
             except BaseException:
                 self.close()  # undoes it, whatever state the connection is in
                 raise
             finally:
-                self._in_transaction = False
+                self._in_transaction, self._after_commit = False, []
+
+    def after_commit(self, then: Callable[[], object]) -> None:
+        self._after_commit.append(then)
 
     def close(self) -> None:
         with self._lock:
@@ -146,11 +156,16 @@ class _Sqlite(Database):
         # Private, since an error may quote a row.
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
+        self._file = path.stat()
         made = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         # Switching does not wait for another process, which will have done it then.
         with suppress(sqlite3.OperationalError):
             made.execute("PRAGMA journal_mode = WAL")
         return made
+
+    def is_in_place(self) -> bool:
+        path = Path(self.location)
+        return path.exists() and os.path.samestat(path.stat(), self._file)
 
     def begin(self, *, durable: bool) -> None:
         self.rows(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from headrace.flow.state import Status, now
 from headrace.runs.lifecycle import IllegalMoveError
-from headrace.runs.machine import is_gone, is_here
+from headrace.runs.machine import is_gone, is_here, machine
 from headrace.runs.queue import reopen
 from headrace.runs.record import Record
 from headrace.runs.store import Store, Where, this_attempt
@@ -50,6 +50,10 @@ def bury(store: Store, run: Record, reason: str, unchanged: Where | None = None)
         with store.database.transaction():
             if not store.update(unchanged or this_attempt(run), deaths=run.deaths + 1):
                 return None
+            if run.machine == machine():
+                from headrace.workflows.processes import end_programs_of
+
+                end_programs_of(run.id)  # before the next attempt can start any
             _end_attempt(store, store.find(run.id), reason)
     except IllegalMoveError:
         return None

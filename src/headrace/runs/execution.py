@@ -9,13 +9,15 @@ from typing import Any
 
 from headrace.flow.errors import Cancelled, UsageError, explain
 from headrace.flow.middleware import Middleware
+from headrace.flow.names import numbered
+from headrace.flow.nodes import reported
 from headrace.flow.secrets import masked, secrets_in_environment
 from headrace.flow.state import RunState, Status
 from headrace.runs import queue
 from headrace.runs.alerting import alert
 from headrace.runs.database import StoreError
 from headrace.runs.deaths import reap
-from headrace.runs.history import History
+from headrace.runs.history import PATIENCE_SECONDS, History
 from headrace.runs.machine import held_here
 from headrace.runs.record import Record
 from headrace.runs.store import NOW, Store, Where, this_attempt
@@ -34,6 +36,8 @@ class Watch:
     middleware: Callable[[Workflow], Sequence[Middleware]] = lambda workflow: ()
     interrupt: Callable[[], object] | None = None
     """Stops a run that does not heed a cancel."""
+    patience: float = PATIENCE_SECONDS
+    """How long its end waits for a store that is down."""
     on_end: Callable[[Record], object] = lambda run: None
     is_news: Callable[[Record], bool] | None = None
     """For one poll among many. If it is none, it is taken off the record."""
@@ -52,7 +56,7 @@ def definition(store: Store, request: Request, workflow: Workflow) -> dict[str, 
     kept = request.without_secrets(workflow.header, workflow.step).as_json()
     if request.kind != FILE:
         return {"request": kept}
-    lane = queue.lane_of(store, workflow.header, request)
+    lane = queue.lane_of(store, workflow.header, request.path)
     return {"request": kept, "lane": lane, "home": str(request.path)}
 
 
@@ -66,6 +70,7 @@ def run_new(store: Store, request: Request, workflow: Workflow, watch: Watch) ->
 
 def run_again(store: Store, ended: Record, request: Request, watch: Watch) -> Record:
     workflow = workflow_of(request)
+    _refuse_if_rearranged([*ended.earlier, ended.attempt_json()], workflow)
     columns = definition(store, request, workflow)
     queue.reopen(store, ended, ended.attempt_json(), queued=False, **columns, **held_here())
     run = RunState(ended.workflow, ended.id, ended.attempt + 1, ended.first_started_at)
@@ -79,6 +84,7 @@ def run_claimed(store: Store, claimed: Record, make: Callable[[], Request], watc
     with _ended_somehow(store, run, secrets):
         workflow = workflow_of(request := make())
         secrets.update(workflow.secrets)
+        _refuse_if_rearranged(claimed.earlier, workflow)
         with store.database.transaction(durable=False):
             store.update(this_attempt(run), **definition(store, request, workflow))
         _perform(store, run, workflow, watch)
@@ -88,18 +94,29 @@ def to_repeat(stored: Request, *, current: bool, is_retry: bool = True) -> Reque
     """With the definition that it is to run with."""
     if stored.kind != FILE:
         return stored
-    if (
-        stored.is_concealed
-        and is_retry
-        and not (current or stored.is_python)
-        and stored.has_changed()
-    ):
+    if current or stored.is_python or not stored.text:
+        return stored.as_it_is_now()
+    if stored.digest and is_retry and stored.has_changed():
         raise UsageError(
             f"{stored.file} has changed, and the secrets that were written out in it are not "
             "stored. Retry with --current, to run the file as it is now"
         )
-    needs_file = current or stored.is_concealed or stored.is_python or not stored.text
-    return stored.as_it_is_now() if needs_file else stored
+    return stored.as_it_is_now() if stored.digest else stored
+
+
+def _refuse_if_rearranged(attempts: Sequence[Mapping[str, Any]], workflow: Workflow) -> None:
+    """Receipts go by the steps' names, so those that have committed must stand as they did."""
+    names = numbered(step.name for step in reported(workflow.step))
+    for steps in (attempt["steps"] for attempt in attempts):
+        done = [
+            n for n, step in enumerate(steps) if step["writes"] or step["details"].get("program")
+        ]
+        before = [step["name"] for step in steps[: max(done, default=-1) + 1]]
+        if before[: len(names)] != names[: len(before)]:
+            raise UsageError(
+                f"the steps up to {before[-1]!r}, which has committed, have changed. "
+                "Put them back as they were, or start a new run"
+            )
 
 
 def _awaited(
@@ -121,7 +138,7 @@ def _awaited(
 
 
 def _perform(store: Store, run: RunState, workflow: Workflow, watch: Watch) -> None:
-    history = History(store, workflow.header.retention, watch.interrupt)
+    history = History(store, workflow.header.retention, watch.interrupt, watch.patience)
     workflow.run([history, *watch.middleware(workflow)], run)
 
 

@@ -17,11 +17,15 @@ class Filter:
     since: str | None = None
     until: str | None = None
     """When the run was made: a date, a time, or an age such as 7d. `until` includes its day."""
+    lane: str | None = None
+    """Leaves out the runs of other files that have the workflow's name."""
 
     def where(self) -> Where:
         where = Where()
         if self.workflow is not None:
             where = where.also("workflow = ?", self.workflow)
+        if self.lane is not None:
+            where = where.also("coalesce(lane, workflow) IN (?, workflow)", self.lane)
         if self.status is not None:
             known = [status.value for status in MOVES]
             where = where.among(

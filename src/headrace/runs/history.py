@@ -16,11 +16,12 @@ from headrace.runs.database import StoreError
 from headrace.runs.machine import held_here
 from headrace.runs.receipts import StoredReceipts
 from headrace.runs.store import NOW, Store, Where, open_store, this_attempt
+from headrace.runs.syncs import note_syncs
 
 _log = logging.getLogger("headrace")
 _BEAT_SECONDS = 0.4
 _SECONDS_TO_STOP = 2
-_LAST_TRIES = 3
+PATIENCE_SECONDS = 15.0
 
 
 class History(Middleware):
@@ -33,9 +34,13 @@ class History(Middleware):
         store: Store | None = None,
         retention: float | None = None,
         interrupt: Callable[[], object] | None = None,
+        patience: float = PATIENCE_SECONDS,
     ) -> None:
-        """With a `store`, the run is in it already. `interrupt` stops one that will not."""
-        self._given, self._interrupt = store, interrupt
+        """With a `store`, the run is in it already. `interrupt` stops one that will not.
+
+        `patience` is how long its end waits for a store that is down.
+        """
+        self._given, self._interrupt, self._patience = store, interrupt, patience
         usual = os.environ.get("HEADRACE_RETENTION")
         self._retention = seconds_of(usual) if retention is None and usual else retention
         self._unsaved: set[int] = set()
@@ -49,15 +54,15 @@ class History(Middleware):
     def around_run(self, run: RunState) -> Iterator[None]:
         with ExitStack() as stack:
             self._store = store = self._given or stack.enter_context(open_store())
+            self._context.session.receipts = self._receipts = StoredReceipts(store, run)
+            begun = {"started_at": run.started_at, "first_started_at": self._context.now}
             with store.database.transaction(durable=False):
                 if self._given:
-                    store.update(this_attempt(run), inputs=run.inputs, started_at=run.started_at)
+                    store.update(this_attempt(run), inputs=run.inputs, **begun)
                 else:
-                    begun = {"started_at": run.started_at, "first_started_at": run.started_at}
                     store.add(run, status=Status.RUNNING, **begun, **held_here())
                 self._unsaved.update(range(len(run.steps)))
                 self._save(run)
-            self._context.session.receipts = StoredReceipts(store, run)
             keeper = threading.Thread(target=self._keep, args=[run], name="headrace-history")
             keeper.daemon = True
             keeper.start()
@@ -93,6 +98,7 @@ class History(Middleware):
             positions = self._unsaved.copy()
             self._unsaved -= positions
             self._store.save_steps(run, positions if found else ())
+            self._receipts.catch_up()
         scope = self._context.scope
         if not found or found[0]["cancel_asked"]:
             scope.cancel()
@@ -103,13 +109,16 @@ class History(Middleware):
 
     def _finish(self, run: RunState) -> None:
         outcome = {name: getattr(run, name) for name in ("finished_at", "error", "notices")}
-        for tried in range(_LAST_TRIES):
-            time.sleep(tried)
+        end = time.monotonic() + self._patience
+        while time.monotonic() < end:
             with self._forgiving(run):
                 with self._store.database.transaction(durable=False):
+                    self._receipts.catch_up()
                     if self._store.move(this_attempt(run), run.status, **outcome):
                         self._store.save_steps(run, range(len(run.steps)))
+                        note_syncs(self._store, run)
                 return self._forget_old(run)
+            time.sleep(_BEAT_SECONDS)
         return None
 
     def _forget_old(self, run: RunState) -> None:

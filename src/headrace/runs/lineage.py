@@ -1,7 +1,7 @@
 """Which workflow feeds which, by what their runs really read and wrote."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -66,19 +66,15 @@ class Lineage(Message[Graph]):
     """Among a folder's workflows, by the recent runs of each one's last definition that worked."""
 
     folder: str
+    lanes: dict[str, str] | None = None
+    """Its workflows by name, for a caller that knows them. Then no file is read."""
 
 
 @handler
 def _lineage(query: Lineage) -> Graph:
-    flows = []
     with open_store() as store:
-        for path in workflow_files(Path(query.folder)):
-            try:
-                header = header_of(request := Request.of_file(path, {}))
-            except UsageError as error:
-                _log.warning("%s", error)
-                continue
-            flows.append(_flow(store, header.name, lane_of(store, header, request)))
+        lanes = dict(_lanes(store, Path(query.folder))) if query.lanes is None else query.lanes
+        flows = [_flow(store, name, lane) for name, lane in lanes.items()]
     links = [
         Link(start.workflow, end.workflow, written)
         for start in flows
@@ -89,33 +85,45 @@ def _lineage(query: Lineage) -> Graph:
     return Graph(flows, links)
 
 
+def _lanes(store: Store, folder: Path) -> Iterator[tuple[str, str]]:
+    for path in workflow_files(folder):
+        try:
+            header = header_of(request := Request.of_file(path, {}))
+        except UsageError as error:
+            _log.warning("%s", error)
+        else:
+            yield header.name, lane_of(store, header, request.path)
+
+
 def _flow(store: Store, name: str, lane: str) -> Flow:
     own = Where("workflow = ? AND lane = ? AND started_at IS NOT NULL", (name, lane))
     runs = store.records(own.among("status", [Status.COMPLETED]), _RECENT_RUNS)
     runs = runs or store.records(own, 1)
     texts = [(run.request or {}).get("text") for run in runs]
     found: dict[str, set[Dataset]] = {"reads": set(), "writes": set()}
-    for run in (run for run, text in zip(runs, texts, strict=True) if text == texts[0]):
-        for step in (step for one in [*run.earlier, run.attempt_json()] for step in one["steps"]):
-            for side in found:
-                for noted in step[side]:
-                    for way, table in _tables(side, noted):
-                        found[way].add(Dataset(noted["place"], table, noted["key"]))
+    noted = {
+        (side, one["place"], one["key"], one.get("table", ""), one.get("sql"))
+        for run, text in zip(runs, texts, strict=True)
+        if text == texts[0]
+        for step in run.steps
+        for side in found
+        for one in getattr(step.story, side)
+    }
+    for side, place, key, table, sql in noted:
+        for way, touched in _tables(sql, place) if sql else [(side, table)]:
+            found[way].add(Dataset(place, touched, key))
     return Flow(name, sorted(found["reads"]), sorted(found["writes"]))
 
 
-def _tables(side: str, noted: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    if "sql" not in noted:
-        yield side, noted.get("table", "")
-        return
+def _tables(sql: str, place: str) -> Iterator[tuple[str, str]]:
     import sqlglot
     from sqlglot import exp
 
     logging.getLogger("sqlglot").setLevel(logging.ERROR)
     changing = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.TruncateTable)
-    dialect = _DIALECTS.get(noted["place"].partition(":")[0], "duckdb")
+    dialect = _DIALECTS.get(place.partition(":")[0], "duckdb")
     with suppress(sqlglot.errors.SqlglotError):  # the database understood it, and that must do
-        for tree in sqlglot.parse(noted["sql"], dialect, error_level=sqlglot.ErrorLevel.IGNORE):
+        for tree in sqlglot.parse(sql, dialect, error_level=sqlglot.ErrorLevel.IGNORE):
             if tree is None or isinstance(tree, exp.Drop | exp.Alter):
                 continue
             passing = {cte.alias for cte in tree.find_all(exp.CTE)}

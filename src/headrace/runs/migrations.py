@@ -95,6 +95,17 @@ MIGRATIONS = [
             inputs TEXT NOT NULL
         )""",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN submit_key TEXT",
+        "CREATE UNIQUE INDEX runs_by_key ON runs (submit_key) WHERE submit_key IS NOT NULL",
+        "CREATE INDEX runs_by_outcome ON runs (workflow, status, created_at)",
+        """CREATE TABLE syncs (
+            places TEXT NOT NULL,
+            name TEXT NOT NULL,
+            standing TEXT NOT NULL,
+            PRIMARY KEY (places, name)
+        )""",
+    ],
 ]
 
 

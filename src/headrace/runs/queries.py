@@ -13,9 +13,12 @@ from headrace.runs.dispatch import Message, handler
 from headrace.runs.filters import Filter
 from headrace.runs.lifecycle import FINISHED
 from headrace.runs.record import Record
-from headrace.runs.store import Store, open_store
+from headrace.runs.store import Store, Where, open_store
+from headrace.runs.syncs import synced_tables
 
 _POLL_SECONDS = 0.05
+_RUNS_OF_LATE = 1000
+_MOST_OTHERS = 20
 _IDLE_POLL = timedelta(seconds=3)
 
 
@@ -29,13 +32,9 @@ class ListRuns(Filter, Message[list[Record]]):
 
 @handler
 def _list_runs(query: ListRuns) -> list[Record]:
-    # Most polls of --every find nothing, and leave the record again at once.
-    brief = "NOT (cause = 'poll' AND finished_at IS NULL AND created_at > ?)"
     with open_store() as store:
         _notice_deaths(store)
-        return store.records(
-            query.where().also(brief, now() - _IDLE_POLL), query.limit, query.offset
-        )
+        return store.records(_listed(query), query.limit, query.offset)
 
 
 @dataclass(frozen=True)
@@ -116,6 +115,55 @@ def _stats_of(workflow: str, runs: list[dict[str, Any]]) -> WorkflowStats:
         max_seconds=quantile(1),
         last_success=time_of(max(run["finished_at"] for run in good)) if good else None,
     )
+
+
+@dataclass(frozen=True)
+class Standing:
+    workflow: str
+    recent: list[Record]
+    """Newest first, without their steps."""
+    last_success: Record | None
+
+
+@dataclass(frozen=True)
+class Overview(Message[list[Standing]]):
+    """Of these workflows, each with its lane, and of the others that have run lately."""
+
+    lanes: dict[str, str]
+    runs: int = 20
+
+
+@handler
+def _overview(query: Overview) -> list[Standing]:
+    newest = f"SELECT workflow FROM runs ORDER BY created_at DESC LIMIT {_RUNS_OF_LATE}"
+    with open_store() as store:
+        _notice_deaths(store)
+        lately = dict.fromkeys(row["workflow"] for row in store.database.rows(newest))
+        others = [name for name in lately if name not in query.lanes][:_MOST_OTHERS]
+        found = []
+        for name in [*query.lanes, *others]:
+            own = _listed(Filter(workflow=name, lane=query.lanes.get(name)))
+            good = store.records(own.among("status", [Status.COMPLETED]), 1, brief=True)
+            recent = store.records(own, query.runs, brief=True)
+            found.append(Standing(name, recent, next(iter(good), None)))
+    return found
+
+
+@dataclass(frozen=True)
+class Syncs(Message[list[dict[str, Any]]]):
+    """Each synced table, with its rows, its last change and its schema changes."""
+
+
+@handler
+def _syncs(query: Syncs) -> list[dict[str, Any]]:
+    with open_store() as store:
+        return synced_tables(store)
+
+
+def _listed(which: Filter) -> Where:
+    # Most polls of --every find nothing, and leave the record again at once.
+    brief = "NOT (cause = 'poll' AND finished_at IS NULL AND created_at > ?)"
+    return which.where().also(brief, now() - _IDLE_POLL)
 
 
 def _notice_deaths(store: Store) -> None:

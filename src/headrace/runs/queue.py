@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.flow.state import RunState, Status, now
@@ -10,7 +11,6 @@ from headrace.runs.lifecycle import WAITING
 from headrace.runs.record import Record
 from headrace.runs.store import Store, Where
 from headrace.workflows.header import Header
-from headrace.workflows.request import Request
 
 # Spelled as in the index, or SQLite would not use that.
 IN_QUEUE = "queued = 1 AND status IN ('pending', 'scheduled')"
@@ -23,9 +23,9 @@ class Line(NamedTuple):
     home: str | None
 
 
-def lane_of(store: Store, header: Header, request: Request) -> str:
+def lane_of(store: Store, header: Header, path: Path) -> str:
     """Folders on one machine may each have a workflow of one name. Machines differ in paths."""
-    return header.name if store.database.spans_machines else str(request.path)
+    return header.name if store.database.spans_machines else str(path)
 
 
 def due_lines(store: Store) -> list[Line]:

@@ -1,7 +1,8 @@
 """A recorded run's receipts, which its later attempts find in the run store."""
 
 import json
-import logging
+from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 from headrace.flow.errors import Cancelled, HeadraceError
@@ -10,7 +11,6 @@ from headrace.flow.state import RunState
 from headrace.runs.database import StoreError
 from headrace.runs.store import NOW, Store, this_attempt
 
-_log = logging.getLogger("headrace")
 _PUT = """INSERT INTO receipts
     (run_id, occasion, facts, committed, target, old_version, new_version)
     VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (run_id, occasion) DO UPDATE SET
@@ -26,6 +26,7 @@ class StoredReceipts(Receipts):
     def __init__(self, store: Store, run: RunState) -> None:
         super().__init__()
         self._store, self._database, self._run = store, store.database, run
+        self._unsaved: dict[str, Facts] = {}
 
     def find(self, occasion: str) -> Facts | None:
         if (facts := super().find(occasion)) is not None or self._run.attempt == 1:
@@ -44,12 +45,20 @@ class StoredReceipts(Receipts):
         if super().find(occasion) == facts:
             return
         super().keep(occasion, dict(facts))
+        self._unsaved[occasion] = facts
         # The work is done, and trouble with the store must not make it look failed.
-        try:
-            with self._database.transaction(durable=False):
-                self._put(occasion, facts, True, None, None, None)
-        except StoreError as error:
-            _log.warning("a receipt of run %s is missing: %s", self._run.id, error)
+        with suppress(StoreError), self._database.transaction(durable=False):
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Within a transaction: save those that could not be saved before."""
+        for occasion, facts in self._unsaved.copy().items():
+            self._put(occasion, facts, True, None, None, None)
+            self._database.after_commit(partial(self._saved, occasion, facts))
+
+    def _saved(self, occasion: str, facts: Facts) -> None:
+        if self._unsaved.get(occasion) is facts:
+            del self._unsaved[occasion]
 
     def confirm(self) -> None:
         with self._database.transaction(durable=False):

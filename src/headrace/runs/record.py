@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import isfinite
 from typing import Any
 
 from headrace.flow.state import RunState, StepState
@@ -38,6 +39,15 @@ class Record(RunState):
     pid: int | None = None
     beat: float | None = None
     """When its process was last heard of. None if it has no process."""
+    submit_key: str | None = None
+    """Given by its caller, so that asking twice makes one run."""
+
+    @property
+    def rows(self) -> int | None:
+        """Those that it wrote, or else those that its last step gave."""
+        loads = [step for step in self.steps if "target" in step.details]
+        counts = [step.rows_out for step in loads or self.steps[-1:] if step.rows_out is not None]
+        return sum(counts) if counts else None
 
     def as_json(self) -> dict[str, Any]:
         request = self.request or {}
@@ -76,6 +86,8 @@ class Record(RunState):
 def measures(step: StepState) -> dict[str, Any]:
     """Copies, since the step's threads may be adding to them."""
     kept = {name: getattr(step, name).copy() for name in ("counters", "gauges", "spans")}
+    for name in ("counters", "gauges"):  # JSON has no NaN
+        kept[name] = {key: n if n is None or isfinite(n) else None for key, n in kept[name].items()}
     return {"counts": step.counts._asdict(), "progress": step.share_done, **kept}
 
 

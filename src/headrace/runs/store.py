@@ -32,6 +32,10 @@ _RESTORE: dict[str, Any] = {
 _IDS_AT_ONCE = 500
 
 
+class UnknownRunError(HeadraceError):
+    """An id that is no run's, or that starts several."""
+
+
 @contextmanager
 def open_store(location: str | None = None) -> Iterator[Store]:
     with closing(database_at(location or store_location())) as database:
@@ -99,11 +103,15 @@ class Store:
                 [values for _, values in rows],
             )
 
-    def records(self, where: Where, limit: int, offset: int = 0) -> list[Record]:
-        """Newest first."""
+    def records(
+        self, where: Where, limit: int, offset: int = 0, brief: bool = False
+    ) -> list[Record]:
+        """Newest first. A `brief` one lacks its steps and earlier attempts."""
         order = f"ORDER BY created_at DESC LIMIT {int(limit)} OFFSET {int(offset)}"
         found = self.database.rows(f"SELECT * FROM runs WHERE {where.sql} {order}", *where.values)
         runs = {row["id"]: Record(**_restored(row)) for row in found}
+        if brief:
+            return list(runs.values())
         for row in self._of_runs("steps", list(runs), "position"):
             runs[row.pop("run_id")].steps.append(_step(row))
         for row in self._of_runs(
@@ -116,10 +124,10 @@ class Store:
         """By its id, or by the start of that."""
         found = self.records(Where("id BETWEEN ? AND ?", (id, f"{id}z")), 2) if id else []
         if not found:
-            raise HeadraceError(f"no run {id!r}. `headrace runs list` shows the ids")
+            raise UnknownRunError(f"no run {id!r}. `headrace runs list` shows the ids")
         if len(found) > 1:
             ids = listed([run.id for run in found])
-            raise HeadraceError(f"{id!r} starts several ids, such as {ids}")
+            raise UnknownRunError(f"{id!r} starts several ids, such as {ids}")
         return found[0]
 
     def delete(self, where: Where) -> int:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from headrace.flow.durations import moment_of
-from headrace.flow.errors import UsageError
+from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import closest, listed
 from headrace.flow.state import RunState, Status, now
+from headrace.runs.database import TakenError
 from headrace.runs.queue import lane_of
 from headrace.runs.record import Record
-from headrace.runs.store import Store
+from headrace.runs.store import Store, Where
 from headrace.workflows.document import Node
 from headrace.workflows.header import Header
 from headrace.workflows.inputs import Input, check_given
@@ -26,6 +27,10 @@ Moment = datetime | timedelta | str | None
 _log = logging.getLogger("headrace")
 
 
+class KeyInUseError(HeadraceError):
+    """An idempotency key that came with another workflow or other inputs before."""
+
+
 def queued(store: Store, name: str, request: Request, at: Moment, **columns: Any) -> Record:
     """`request` is without its secrets."""
     refuse_secrets(request)
@@ -33,9 +38,16 @@ def queued(store: Store, name: str, request: Request, at: Moment, **columns: Any
     run = RunState(name, inputs=dict(request.inputs))
     status = Status.SCHEDULED if due > now() else Status.PENDING
     columns = {"cause": "submit", "request": request.as_json(), **columns}
-    with store.database.transaction():
-        store.add(run, status=status, queued=True, due_at=due, **columns)
-        return store.find(run.id)
+    try:
+        with store.database.transaction():
+            store.add(run, status=status, queued=True, due_at=due, **columns)
+            return store.find(run.id)
+    except TakenError:
+        [first] = store.records(Where("submit_key = ?", (columns["submit_key"],)), 1)
+    asked = first.request or {}
+    if (first.workflow, asked.get("inputs")) != (name, request.inputs):
+        raise KeyInUseError(f"this key was used for run {first.id}, which was asked for otherwise")
+    return first
 
 
 def refuse_secrets(request: Request) -> None:
@@ -46,17 +58,17 @@ def refuse_secrets(request: Request) -> None:
         )
 
 
-def queue_file(store: Store, request: Request, at: Moment) -> Record:
+def queue_file(store: Store, request: Request, at: Moment, key: str | None) -> Record:
     workflow = load(request, whole=False)
     check_given(workflow.header.inputs, request.inputs, whole=True)
     lane, kept = (
-        lane_of(store, workflow.header, request),
+        lane_of(store, workflow.header, request.path),
         request.without_secrets(workflow.header, workflow.step),
     )
-    return queued(store, workflow.name, kept, at, lane=lane, home=str(request.path))
+    return queued(store, workflow.name, kept, at, lane=lane, home=str(request.path), submit_key=key)
 
 
-def queue_by_name(store: Store, name: str, request: Request, at: Moment) -> Record:
+def queue_by_name(store: Store, name: str, request: Request, at: Moment, key: str | None) -> Record:
     """The worker that has a workflow of this name supplies the definition."""
     rows = store.database.rows("SELECT * FROM workflows")
     known = [row for row in rows if store.database.spans_machines or Path(row["home"]).exists()]
@@ -68,19 +80,19 @@ def queue_by_name(store: Store, name: str, request: Request, at: Moment) -> Reco
         close = closest(name, [row["name"] for row in known])
         hint = f". Did you mean {close!r}?" if close else ""
         _log.warning("the run waits until a worker has a workflow named %r%s", name, hint)
-        return queued(store, name, request.without_secrets(), at, lane=name)
+        return queued(store, name, request.without_secrets(), at, lane=name, submit_key=key)
     declared = Node.of(json.loads(found[0]["inputs"]), name).mapping("inputs")
-    header = Header(name=name, inputs={key: Input.of(node) for key, node in declared.items()})
+    header = Header(name=name, inputs={key: Input.of(key, node) for key, node in declared.items()})
     check_given(header.inputs, request.inputs, whole=True)
     kept = replace(request, file=found[0]["home"]).without_secrets(header)
-    return queued(store, name, kept, at, lane=found[0]["lane"], home=found[0]["home"])
+    place = {column: found[0][column] for column in ("lane", "home")}
+    return queued(store, name, kept, at, **place, submit_key=key)
 
 
 def make_known(store: Store, lane: str, home: Path, header: Header) -> None:
-    """For those who submit by name. A default may be a secret, so only its presence is kept."""
+    """For those who submit by name. A default may be a secret, and is left out."""
     inputs: Mapping[str, Any] = {
-        name: {"type": one.type} | ({"default": ""} if one.default else {})
-        for name, one in header.inputs.items()
+        name: {"type": one.type, "required": one.required} for name, one in header.inputs.items()
     }
     store.database.rows(
         "INSERT INTO workflows VALUES (?, ?, ?, ?) ON CONFLICT (lane) DO UPDATE SET "

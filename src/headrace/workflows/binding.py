@@ -18,6 +18,7 @@ from headrace.workflows.guards import GUARDS
 from headrace.workflows.inputs import Inputs, NotYetKnownError
 from headrace.workflows.overrides import Overrides, changed
 from headrace.workflows.registry import SETTINGS
+from headrace.workflows.request import Request
 from headrace.workflows.signatures import Signature, holds
 from headrace.workflows.values import Values
 
@@ -25,12 +26,11 @@ AnyStep = Step[Any, Any]
 
 
 class Binder:
-    def __init__(
-        self, inputs: Inputs, folder: Path, callers_folder: Path, overrides: Overrides, whole: bool
-    ) -> None:
+    def __init__(self, inputs: Inputs, request: Request, overrides: Overrides, whole: bool) -> None:
         """Unless `whole` is set, a step that needs what only a run has is left `unchecked`."""
         self._inputs, self._overrides, self._whole = inputs, overrides, whole
-        self.values = Values(inputs, folder, callers_folder, self)
+        root = Path(request.confined_to) if request.confined_to else None
+        self.values = Values(inputs, request.path.parent, Path(request.folder), self, root)
         self.unchecked: list[str] = []
 
     def chain(self, node: Node, given: Any) -> AnyStep:

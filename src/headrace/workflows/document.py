@@ -115,7 +115,9 @@ def parsed(text: str, path: Path) -> Node:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = '. Put a value that holds "${", ": " or a bracket in quotes'
-        raise WorkflowError(f"{path}:{line}: this is not YAML: {error.problem}{hint}") from None
+        problem = str(error.problem)
+        hint = ". Indent with spaces" if "\\t" in problem else hint * ("document" not in problem)
+        raise WorkflowError(f"{path}:{line}: this is not YAML: {problem}{hint}") from None
     except yaml.YAMLError as error:
         raise WorkflowError(f"{path} is not YAML: {str(error).splitlines()[0]}") from None
 
@@ -138,4 +140,6 @@ def _converted(node: yaml.Node, start: yaml.Node, path: Path, counter: Iterator[
         if name.text("a key") in entries:
             raise name.error(f"{name.value!r} is given twice")
         entries[name.text("a key")] = _converted(value, key, path, counter)
-    return Node(entries, place)
+    merged = entries.pop("<<", Node([], place)).items()
+    inherited = {name: one for base in reversed(merged) for name, one in base.mapping("<<").items()}
+    return Node(inherited | entries, place)

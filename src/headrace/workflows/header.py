@@ -56,7 +56,7 @@ class Header:
         return Header(
             name=texts.get("name", "").strip() or default_name,
             description=texts.get("description", ""),
-            inputs={name: Input.of(node) for name, node in declared.items()},
+            inputs={name: Input.of(name, node) for name, node in declared.items()},
             schedule=_schedule(entries["schedule"]) if "schedule" in entries else None,
             overlap="overlap" in entries and entries["overlap"].flag("overlap"),
             alerts=tuple(map(_alert, entries["alerts"].items())) if "alerts" in entries else (),

@@ -13,11 +13,12 @@ from urllib.parse import quote
 
 from headrace.flow.errors import UsageError
 from headrace.flow.names import UnknownNameError, require
-from headrace.flow.secrets import passwords_in, without_password
+from headrace.flow.secrets import is_secret_name, passwords_in, without_password
+from headrace.workflows.confinement import Confined, joined
 from headrace.workflows.document import Node, flag_of
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
-INPUT_SETTINGS = ["default", "type", "required", "help"]
+INPUT_SETTINGS = ["default", "type", "required", "help", "anywhere"]
 _NUMBER = r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?"
 
 
@@ -28,14 +29,19 @@ def _number(text: str) -> int | Decimal:
     return int(text) if re.fullmatch(r"[+-]?\d+", text) else number
 
 
+def _timestamp(text: str) -> datetime:
+    if re.search(r"[.,]\d{6}\d*[1-9]", text):  # Python would cut the nanoseconds off
+        raise ValueError(text)
+    return datetime.fromisoformat(text)
+
+
 TYPES: dict[str, Callable[[str], Any]] = {
-    "text": str,
-    "secret": str,
+    **dict.fromkeys(["text", "secret"], lambda text: "".join(text)),  # no longer confined
     "integer": int,
     "number": _number,
     "boolean": flag_of,
     "date": date.fromisoformat,
-    "timestamp": datetime.fromisoformat,
+    "timestamp": _timestamp,
 }
 
 
@@ -59,7 +65,9 @@ def typed(name: str, text: str, type: str) -> Any:
 
 
 def as_text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, str):
+        return value  # as it is, since it may be confined
+    return str(value).lower() if isinstance(value, bool) else "" if value is None else str(value)
 
 
 @dataclass(frozen=True)
@@ -69,18 +77,27 @@ class Input:
     node: Node
     type: str
     default: Node | None
+    required: bool
+    """One that is not, and has no default, may be null."""
     help: str = ""
+    anywhere: bool = False
+    """Whether a caller of the API may point it to any location."""
 
     @staticmethod
-    def of(node: Node) -> Input:
+    def of(name: str, node: Node) -> Input:
         given = node.with_first("default").settings("an input", INPUT_SETTINGS)
-        default, type, required, help = map(given.get, INPUT_SETTINGS)
-        if required and required.flag("required") != (default is None):
-            raise node.error("an input is required exactly when it has no default")
+        default, type, required, help, anywhere = map(given.get, INPUT_SETTINGS)
+        is_required = required.flag("required") if required else default is None
+        if is_required and default:
+            raise node.error("an input that has a default cannot be required")
         with node.blamed():
             evident = evident_type(default) if default else "text"
-            name = require(type.text("type"), TYPES, "type") if type else evident
-        return Input(node, name, default, help.text("help") if help else "")
+            evident = "secret" if is_secret_name(name) and evident != "boolean" else evident
+            kind = require(type.text("type"), TYPES, "type") if type else evident
+        about = help.text("help") if help else ""
+        return Input(
+            node, kind, default, is_required, about, bool(anywhere and anywhere.flag("anywhere"))
+        )
 
 
 def check_given(declared: Mapping[str, Input], given: Mapping[str, str], *, whole: bool) -> None:
@@ -90,7 +107,7 @@ def check_given(declared: Mapping[str, Input], given: Mapping[str, str], *, whol
             raise UnknownNameError("input", name, declared, "this workflow")
         typed(f"input {name!r}", text, declared[name].type)
     for name, one in declared.items():
-        if whole and name not in given and one.default is None:
+        if whole and name not in given and one.required:
             raise one.node.error(f"input {name!r} has no default. Give it: --input {name}=…")
 
 
@@ -103,6 +120,8 @@ class Inputs:
     """The names of those that the caller gave."""
     unknown: dict[str, str] = field(default_factory=dict)
     """Those that a check does without, each with the reason."""
+    confined: dict[str, str] = field(default_factory=dict)
+    """The text of those that must not lead to just any location."""
     connections: Mapping[str, Node] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
 
@@ -112,6 +131,9 @@ class Inputs:
         check_given(declared, given, whole=whole)
         self.given = set(given)
         for name, one in declared.items():
+            if name not in given and one.default is None and not one.required:
+                self.values[name] = None
+                continue
             try:
                 # What a caller gives is never expanded.
                 text = given[name] if name in given else self._default(name, one)
@@ -120,6 +142,8 @@ class Inputs:
                     raise one.node.error(str(error)) from None
                 self.unknown[name] = str(error)
                 continue
+            if isinstance(text, Confined) and not one.anywhere and one.type in ("text", "secret"):
+                self.confined[name] = text
             if one.type == "secret":
                 self.secrets.setdefault(text, "***")
             with one.node.blamed():
@@ -142,13 +166,15 @@ class Inputs:
                 raise UsageError(f"{found[0]} would be pasted into SQL. Write ${name} to bind it")
             return as_text(self._input(name)) if kind == "input" else self._connection(name)
 
-        text, done, at = node.text("this option"), "", 0
+        text, pieces, at = node.text("this option"), list[str](), 0
         with node.blamed(but=NotYetKnownError):
             for found in () if node.is_callers else _REFERENCE.finditer(text):
-                done, at, value = done + text[at : found.start()], found.end(), replaced(found)
-                is_given = is_place and found[0].startswith("${input.")
-                done += _encoded(value, done) if is_given else value
-        return done + text[at:]
+                pieces.append(text[at : found.start()])
+                at, value = found.end(), replaced(found)
+                if is_place and found[0].startswith("${input."):
+                    value = _encoded(value, "".join(pieces))
+                pieces.append(value)
+        return joined([*pieces, text[at:]])
 
     def value_of(self, node: Node) -> Any:
         """A value that no option declares a type for."""
@@ -169,7 +195,7 @@ class Inputs:
         name = require(name, self.names, "input", "this workflow")
         if name in self.unknown:
             raise NotYetKnownError(self.unknown[name])
-        return self.values[name]
+        return self.confined.get(name, self.values[name])
 
     def _connection(self, name: str) -> str:
         node = self.connections[require(name, self.connections, "connection", "this workflow")]
@@ -196,7 +222,8 @@ def _encoded(text: str, before: str) -> str:
     if "?" not in before and before.endswith("/") and text in ("", ".", ".."):
         raise UsageError(f"{text!r} cannot be a part of a URL's path")
     if re.search("[/?]", before.partition("://")[2]):
-        return quote(text, safe="")
+        encoded = quote(text, safe="")
+        return Confined.given(encoded) if isinstance(text, Confined) else encoded
     if not re.fullmatch(r"[\w.:-]+" if before.endswith("://") else r"[\w-]+", text):
         raise UsageError(f"{text!r} cannot be a part of a URL's host")
     return text

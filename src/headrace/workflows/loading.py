@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from headrace.flow.errors import UsageError
 from headrace.flow.secrets import masked
+from headrace.workflows.confinement import Confined
 from headrace.workflows.document import Node, WorkflowError, parsed
 from headrace.workflows.header import Header
 from headrace.workflows.inputs import Inputs, NotYetKnownError
@@ -19,6 +20,7 @@ from headrace.workflows.workflow import Workflow
 class Loading(NamedTuple):
     path: Path
     whole: bool
+    confined_to: str | None
 
 
 being_loaded: ContextVar[tuple[Loading, ...]] = ContextVar("headrace_loading", default=())
@@ -44,8 +46,11 @@ def load(request: Request, *, whole: bool = True) -> Workflow:
         from headrace.workflows.direct import command_workflow
 
         return _with_rejects(command_workflow(request), request)
-    inputs = Inputs()
-    token = being_loaded.set((*being_loaded.get(), Loading(request.path, whole)))
+    inputs, outer = Inputs(), being_loaded.get()
+    if request.confined_to and not outer:  # an outer workflow hands them on as confined already
+        given = {name: Confined.given(text) for name, text in request.inputs.items()}
+        request = replace(request, inputs=given)
+    token = being_loaded.set((*outer, Loading(request.path, whole, request.confined_to)))
     try:
         if request.is_python:
             from headrace.workflows.python_files import python_workflow
@@ -89,7 +94,7 @@ def _from_yaml(request: Request, inputs: Inputs, whole: bool) -> Workflow:
     inputs.connections = entries.get("connections", Node({}, root.place)).mapping("connections")
     inputs.settle(header.inputs, request.inputs, whole)
     overrides = Overrides(request.overrides)
-    binder = Binder(inputs, folder, Path(request.folder), overrides, whole)
+    binder = Binder(inputs, request, overrides, whole)
     step = binder.chain(steps, NoneType)
     overrides.refuse_unused()
     rejects = limit = None

@@ -13,7 +13,7 @@ from headrace.flow.rejects import rejects_for
 from headrace.flow.step import Step
 from headrace.flow.streams import finished
 from headrace.workflows.inputs import as_text
-from headrace.workflows.loading import being_loaded, load
+from headrace.workflows.loading import Loading, being_loaded, load
 from headrace.workflows.request import Request
 from headrace.workflows.workflow import Workflow
 
@@ -35,9 +35,9 @@ def run_workflow(
     if path.resolve() in (loading.path for loading in outer):
         raise UsageError(f"{path.name} would run itself, without end")
     given = {name: as_text(value) for name, value in (inputs or {}).items()}
-    folder = outer[-1].path.parent if outer else Path.cwd()
-    request = Request.of_file(path, given, folder=folder)
-    return _Nested(load(request, whole=not outer or outer[-1].whole))
+    around = outer[-1] if outer else Loading(Path.cwd() / "script", True, None)
+    request = Request.of_file(path, given, around.path.parent, confined_to=around.confined_to)
+    return _Nested(load(request, whole=around.whole))
 
 
 class _Nested(Step[object, Any]):

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -16,7 +15,9 @@ from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.hints import PLACE
 from headrace.flow.scope import Job
+from headrace.flow.secrets import secrets_in_environment
 from headrace.flow.step import Step
+from headrace.workflows.processes import RUN_VARIABLE, end_with_descendants, ending
 
 _POLL_SECONDS = 0.05
 _SECONDS_TO_END = 5
@@ -54,10 +55,11 @@ class _Program(Step[object, None]):
 
     def __init__(self, arguments: list[str], folder: Any, env: Mapping[str, str]) -> None:
         self.arguments, self.folder, self.env = arguments, folder, env
+        self.secrets = secrets_in_environment(env)
         self.description = f"Run {arguments[0]}"
 
     def apply(self, value: object, context: Context) -> None:
-        program, receipt = self.arguments[0], f"{context.occasion} {self.arguments}"
+        program, receipt = self.arguments[0], f"{context.occasion} {self.arguments[0]}"
         if context.attempt > 1 and context.receipts.find(receipt) is not None:
             context.notice(f"{program} succeeded in an earlier attempt, and is not run again")
             return
@@ -67,17 +69,17 @@ class _Program(Step[object, None]):
         last: deque[str] = deque(maxlen=_LINES_IN_ERROR)
         code = self._exit_code(context, last)
         if code:
-            how = (
-                f"exited with {code}" if code > 0 else f"was ended by {signal.Signals(-code).name}"
+            raise HeadraceError(
+                f"{program} {ending(code)}: {chr(10).join(last)}".removesuffix(": ")
             )
-            raise HeadraceError(f"{program} {how}: {chr(10).join(last)}".removesuffix(": "))
         context.receipts.keep(receipt, {})
+        context.state.details["program"] = context.mask(program)
 
     def _exit_code(self, context: Context, last: deque[str]) -> int:
         process = subprocess.Popen(
             self.arguments,
             cwd=self.folder,
-            env=os.environ | dict(self.env),
+            env=os.environ | {**self.env, RUN_VARIABLE: context.run.id},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -92,8 +94,6 @@ class _Program(Step[object, None]):
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_POLL_SECONDS)
         except BaseException:
-            from headrace.workflows.processes import end_with_descendants
-
             end_with_descendants(process.pid, _SECONDS_TO_END)
             process.wait()
             raise

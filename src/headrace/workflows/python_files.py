@@ -13,11 +13,13 @@ from pathlib import Path
 from types import ModuleType, NoneType
 from typing import Any, TypedDict, Unpack, overload
 
-from headrace.flow.calls import signature_of
+from headrace.flow.calls import signature_of, without_none
 from headrace.flow.errors import UsageError, excerpt, explain
-from headrace.flow.names import listed
+from headrace.flow.names import listed, require
+from headrace.flow.secrets import is_secret_name
 from headrace.flow.step import Step
 from headrace.workflows.calls import imported_anew
+from headrace.workflows.confinement import Confined, check_place
 from headrace.workflows.document import Node, WorkflowError
 from headrace.workflows.fitting import fitted
 from headrace.workflows.header import Header
@@ -40,6 +42,7 @@ class Settings(TypedDict, total=False):
     retention: str
     rejects: str
     max_rejects: int | str
+    anywhere: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -87,19 +90,24 @@ def _declared(work: Any, settings: Mapping[str, Any], place: str) -> Declared:
         build, about = work, {"description": (work.__doc__ or "").strip().partition("\n")[0]}
     else:
         raise UsageError(f"a workflow is a step or a function that makes one, not {excerpt(work)}")
-    root = Node.of({**about, **settings, "inputs": inputs}, place)
+    for name in settings.get("anywhere", ()):
+        inputs[require(name, inputs, "input")]["anywhere"] = True
+    keys = {key: value for key, value in settings.items() if key != "anywhere"}
+    root = Node.of({**about, **keys, "inputs": inputs}, place)
     return Declared(build, settings, Header.of(root, Path(place.rpartition(":")[0]).stem))
 
 
 def _input(parameter: Any) -> dict[str, Any]:
-    has_default = parameter.default is not parameter.empty
-    kind = parameter.annotation
+    default, kind = parameter.default, without_none(parameter.annotation)
+    has_value = default is not parameter.empty and default is not None
     if kind is Any:
-        kind = type(parameter.default) if has_default else str
+        kind = type(default) if has_value else str
     if kind not in _TYPES:
         kinds = listed([kind.__name__ for kind in _TYPES])
         raise UsageError(f"the input {parameter.name!r} must be one of {kinds}")
-    return {"type": _TYPES[kind], **({"default": parameter.default} if has_default else {})}
+    type_name = "secret" if kind is str and is_secret_name(parameter.name) else _TYPES[kind]
+    rest = {"default": default} if has_value else {"required": default is not None}
+    return {"type": type_name, **rest}
 
 
 def declares_workflow(text: str) -> bool:
@@ -133,14 +141,19 @@ def python_workflow(request: Request, inputs: Inputs, whole: bool) -> Workflow:
         raise UsageError("--set changes the options in a YAML file. In Python, make them inputs")
     declared = declared_in(request)
     inputs.settle(declared.header.inputs, request.inputs, whole)
+    for text in inputs.confined.values():  # what the code does with it cannot be seen
+        if isinstance(text, Confined) and request.confined_to:
+            check_place(text, request.path.parent, Path(request.confined_to))
     limits = {name: declared.settings.get(name) for name in ("rejects", "max_rejects")}
     made = Workflow(declared.header, Step(), inputs.values, inputs.secrets, **limits)  # type: ignore[arg-type]
     if inputs.unknown:
         why = [f"{request.file} is checked in part, since {why}" for why in inputs.unknown.values()]
         return replace(made, unknown=list(inputs.unknown), unchecked=why)
-    hints = {one.name: one.annotation for one in signature_of(declared.build)[0]}
+    hints = {one.name: without_none(one.annotation) for one in signature_of(declared.build)[0]}
     values = dict(inputs.values)
     for name, value in inputs.values.items():
+        if value is None:
+            continue
         if hints.get(name) is Path:
             values[name] = Path(
                 request.folder if name in inputs.given else request.path.parent, value

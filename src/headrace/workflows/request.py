@@ -2,30 +2,21 @@
 
 from __future__ import annotations
 
-import glob
-import re
-from collections.abc import Collection, Iterator, Mapping
+import hashlib
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from headrace.flow.base import Base
 from headrace.flow.errors import UsageError
 from headrace.flow.names import listed
-from headrace.flow.secrets import SECRET_NAME, masked, passwords_in, secrets_in_environment
+from headrace.flow.secrets import is_secret_name, masked, secrets_in_environment, secrets_in_url
+from headrace.workflows.concealing import HIDDEN, concealed
 from headrace.workflows.document import read_text
 from headrace.workflows.header import Header
 
 FILE, MESSAGE = "file", "message"
-_HIDDEN = "***"
-_SECRET_VALUE = re.compile(
-    rf"""((?:{SECRET_NAME}|authorization|cookie)["']?\s*[:=] *)"""
-    r"""("[^"]*"|'[^']*'|[^\s{\[,}][^,}\n]*)""",
-    re.IGNORECASE,
-)
-# An alert's URL is its key, whatever part of it that stands in.
-_ALERT_URL = re.compile(r"""(://)(?!\$\{)[^\s"']+""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,10 +33,12 @@ class Request:
     overrides: Mapping[str, str] = field(default_factory=dict)
     rejects: str | None = None
     max_rejects: str | None = None
+    confined_to: str | None = None
+    """For a caller that is not trusted: the folder that the paths in its inputs must stay in."""
     withheld: Collection[str] = ()
     """The inputs and overrides that held a secret, and so must be given again."""
-    is_concealed: bool = False
-    """Whether secrets that are written out in the file are missing from `text`."""
+    digest: str | None = None
+    """Of the file, if secrets that are written out in it are missing from `text`."""
 
     @staticmethod
     def of_file(
@@ -68,24 +61,29 @@ class Request:
     def without_secrets(self, header: Header | None = None, step: Base | None = None) -> Request:
         """What may be stored. The header and the step know of secrets that do not show."""
         declared = header.inputs if header else {}
-        walked = step.walk() if step else ()
-        in_steps = {text: _HIDDEN for inner in walked for text in inner.secrets}
+        in_steps = {
+            text: HIDDEN for inner in (step.walk() if step else ()) for text in inner.secrets
+        }
         known = secrets_in_environment() | in_steps
 
-        def concealed(name: str, value: str) -> str:
-            is_secret = name in declared and declared[name].type == "secret"
-            if is_secret or re.search(f"{SECRET_NAME}$", name, re.IGNORECASE):
-                return _HIDDEN
-            return masked(value, known | passwords_in(value))
+        def kept(name: str, value: str) -> str:
+            if declared[name].type == "secret" if name in declared else is_secret_name(name):
+                return HIDDEN
+            in_url = dict.fromkeys(secrets_in_url(value), HIDDEN) if "://" in value else {}
+            held = {secret: mask for secret, mask in (known | in_url).items() if secret in value}
+            return masked(value, held) if held else value
 
         inputs, overrides = (
-            {name: concealed(name, value) for name, value in given.items()}
+            {name: kept(name, value) for name, value in given.items()}
             for given in (self.inputs, self.overrides)
         )
         given = {**self.inputs, **self.overrides}
         withheld = [name for name, value in (inputs | overrides).items() if value != given[name]]
-        text = "".join(_concealed_lines(self.text, in_steps))
-        changes: Any = {"withheld": withheld, "is_concealed": text != self.text}
+        text = self.text and concealed(self.text, in_steps, is_python=self.is_python)
+        changes: Any = {
+            "withheld": withheld,
+            "digest": None if text == self.text else self._digest(self.text),
+        }
         return replace(self, text=text, inputs=inputs, overrides=overrides, **changes)
 
     def with_secrets(self, given: Mapping[str, str]) -> Request:
@@ -104,27 +102,16 @@ class Request:
         return replace(self, inputs=inputs, overrides=overrides, withheld=())
 
     def as_it_is_now(self) -> Request:
-        return replace(self, text=read_text(self.path), is_concealed=False)
+        return replace(self, text=read_text(self.path), digest=None)
 
     def has_changed(self) -> bool:
-        """Whether the file differs from `text` in more than its secrets."""
         try:
-            now = read_text(self.path).splitlines()
+            now = read_text(self.path)
         except UsageError:
             return True
-        then = [glob.escape(line).replace("[*]" * 3, "*") for line in self.text.splitlines()]
-        return len(now) != len(then) or not all(map(fnmatchcase, now, then))
+        return self._digest(now) != self.digest if self.digest else now != self.text
 
-
-def _concealed_lines(text: str, secrets: Mapping[str, str]) -> Iterator[str]:
-    """A reference to the environment is no secret, and stays."""
-    in_alerts = False
-    for line in text.splitlines(keepends=True):
-        in_alerts = "alerts" in line or (in_alerts and not re.match(r"\w", line))
-        if in_alerts:
-            line = _ALERT_URL.sub(rf"\1{_HIDDEN}", line)
-        found = passwords_in(line.rstrip()) | dict(secrets)
-        for secret in sorted(found, key=len, reverse=True):
-            if secret.strip("*") and "${" not in secret:
-                line = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", found[secret], line)
-        yield _SECRET_VALUE.sub(lambda it: it[0] if "${" in it[2] else it[1] + _HIDDEN, line)
+    @staticmethod
+    def _digest(text: str) -> str:
+        """A slow one, or a short password could be found by trying."""
+        return hashlib.scrypt(text.encode(), salt=b"headrace", n=2**14, r=8, p=1, dklen=16).hex()

@@ -10,7 +10,7 @@ from headrace.flow.hints import PLACE, SQL
 from headrace.flow.step import Step
 from headrace.workflows.guards import GUARDS
 from headrace.workflows.header import EVENTS, KEYS
-from headrace.workflows.inputs import TYPES
+from headrace.workflows.inputs import INPUT_SETTINGS, TYPES
 from headrace.workflows.registry import origins
 from headrace.workflows.signatures import Signature, holds
 
@@ -55,9 +55,7 @@ def json_schema() -> Schema:
     entry = _closed({**steps, **guards, "name": _SCALAR})
     entry["oneOf"] = [{"required": [code]} for code in steps]
     bare = [code for code in steps if not Signature.of(code).required]
-    one_input = _closed(
-        {"default": _SCALAR, "type": {"enum": list(TYPES)}, "required": _SCALAR, "help": _SCALAR}
-    )
+    one_input = _closed(dict.fromkeys(INPUT_SETTINGS, _SCALAR) | {"type": {"enum": list(TYPES)}})
     alert = _closed({"to": _SCALAR, "on": _one_or_more({"enum": EVENTS})}) | {"required": ["to"]}
     cron = _closed({"cron": _SCALAR, "timezone": _SCALAR}) | {"required": ["cron"]}
     keys: dict[str, Schema] = {

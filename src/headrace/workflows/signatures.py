@@ -12,8 +12,11 @@ from typing import Any, get_args, get_origin
 
 from headrace.flow.calls import signature_of
 from headrace.flow.context import Context
+from headrace.flow.errors import UsageError
 from headrace.flow.step import Step, as_step
 from headrace.workflows.registry import Maker, maker_of
+
+_UNNAMED = (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Signature:
         free = [one for one in parameters if one.annotation is not Context]
         if makes is None and free and free[0].kind < Parameter.VAR_POSITIONAL:
             del free[0]  # gets the value
+        if makes is None and any(one.kind in _UNNAMED for one in free):
+            raise UsageError(f"the options of {code} must be parameters that take a name")
         others = free.pop() if free and free[-1].kind is Parameter.VAR_KEYWORD else None
         return Signature(code, maker, {one.name: one for one in free}, others, makes)
 

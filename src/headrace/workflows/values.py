@@ -14,12 +14,14 @@ from headrace.flow.calls import options_of, without_none
 from headrace.flow.hints import BRANCH, PLACE, SQL
 from headrace.flow.step import Step
 from headrace.workflows.calls import called
+from headrace.workflows.confinement import Confined, check_place
 from headrace.workflows.document import Node
 from headrace.workflows.inputs import Inputs
 from headrace.workflows.signatures import holds
 
 # What they hold goes to a server or a tap, for which 5 and "5" differ.
 _JSON_OPTIONS = ("query", "body", "config", "storage_options")
+_PATH_OPTIONS = ("config", "catalog")
 
 
 class Steps(Protocol):
@@ -34,6 +36,8 @@ class Values:
     """The file's."""
     callers_folder: Path
     steps: Steps
+    root: Path | None = None
+    """What confined inputs must stay in."""
 
     def of(self, name: str, node: Node, hint: Any, given: Any = Any) -> Any:
         """`given` is the type of what the step gets."""
@@ -52,14 +56,25 @@ class Values:
         if hint is object or (name in _JSON_OPTIONS and isinstance(node.value, dict)):
             return self._evident(node)
         text = self._texts(node, is_sql=holds(hint, SQL))
-        return text if _is_loose(hint) else self._declared(name, text, hint)
+        if without_none(hint) is Path:
+            return self._base(node) / self._allowed(text, self._base(node))
+        if name in _PATH_OPTIONS and isinstance(text, str):
+            return self._allowed(text, self.folder)
+        return text if _is_loose(hint) else self._declared(name, _plain(text), hint)
 
     def place(self, node: Node) -> Location:
         if not node.is_callers and node.text("this option") in self.inputs.connections:
             node = self.inputs.connections[node.text("this option")]
-        is_callers = self.inputs.starts_with_given(node)
-        location = Location.of(self.inputs.expanded(node, is_place=True))
-        return location.within(self.callers_folder if is_callers else self.folder)
+        text, base = self.inputs.expanded(node, is_place=True), self._base(node)
+        return Location.of(self._allowed(text, base)).within(base)
+
+    def _base(self, node: Node) -> Path:
+        return self.callers_folder if self.inputs.starts_with_given(node) else self.folder
+
+    def _allowed(self, text: str, base: Path) -> str:
+        if isinstance(text, Confined) and self.root:
+            check_place(text, base, self.root)
+        return str(text)
 
     def _members(self, name: str, node: Node, hint: Any) -> dict[str, Any]:
         members = node.mapping(name).items()
@@ -89,11 +104,13 @@ class Values:
         return self.inputs.expanded(node, is_sql=is_sql)
 
     def _declared(self, name: str, text: Any, hint: Any) -> Any:
-        if without_none(hint) is Path:
-            return self.folder / as_declared(name, text, str)
         if get_origin(without_none(hint)) is list and isinstance(text, str):
             text = list(as_declared(name, text, tuple[str, ...]))
         return as_declared(name, text, without_none(hint))
+
+
+def _plain(text: Any) -> Any:
+    return "".join(text) if isinstance(text, Confined) else text
 
 
 def _inner(hint: Any) -> Any:

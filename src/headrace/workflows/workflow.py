@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from headrace.flow.context import Context
+from headrace.flow.errors import StepError
 from headrace.flow.interpreter import Run
 from headrace.flow.middleware import Middleware
 from headrace.flow.rejects import rejects_for
-from headrace.flow.state import RunState, now
+from headrace.flow.state import RunState, Status, now
 from headrace.flow.step import Step
 from headrace.workflows.header import Header
 
@@ -52,4 +53,8 @@ class Workflow:
         )
         self.step.check_needs(context)
         with chdir(self.folder) if self.folder else nullcontext():
-            return Run(self.step, None, context).result(drained=True)
+            try:
+                return Run(self.step, None, context).result(drained=True)
+            except SystemExit as error:  # it must not end the command as if all were well
+                failed = (step.name for step in reversed(run.steps) if step.status is Status.FAILED)
+                raise StepError(next(failed, self.name), run.error or "") from error

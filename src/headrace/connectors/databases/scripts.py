@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.queries import statements
 from headrace.connectors.databases.state import RECEIPT, State
+from headrace.connectors.repeats import note_commit, refuse_if_stranger
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 
@@ -18,30 +19,36 @@ _ASKS = re.compile(r"[\s(]*(?:SELECT|WITH|VALUES|FROM|TABLE|SHOW|DESCRIBE|SET)\b
 _CHANGES = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO)\b", re.IGNORECASE)
 
 
-def run_once(database: Database, script: str, context: Context) -> list[Any]:
-    """Run it and commit, with a receipt."""
-    may_repeat = context.receipts.outlive_the_process or context.may_be_retried
-    if not may_repeat or all(_only_asks(statement) for statement in statements(script)):
+def run_once(database: Database, name: str, script: str, context: Context) -> list[Any]:
+    """Run it and commit, with a receipt. That is the step's, even if its SQL has been edited."""
+    if not (context.receipts.outlive_the_process or context.may_be_retried):
         rows = database.script(script, context.inputs)
         database.commit()
         return rows
-    occasion = f"{context.occasion} {sha256(script.encode()).hexdigest()[:16]}"
+    occasion, only_asks = f"{context.occasion} in {name}", all(map(_only_asks, statements(script)))
     # The name of no table. Its lock keeps a frozen attempt and a later one apart.
-    name = f"_headrace_script_{sha256(occasion.encode()).hexdigest()[:16]}"
-    own = database.lock(name) if database.has_usual_schema else None
+    mark = sha256(context.occasion.encode()).hexdigest()[:16]
+    has_place = database.has_usual_schema and not only_asks
+    own = database.lock(f"_headrace_script_{mark}") if has_place else None
     context.receipts.confirm()
-    if context.attempt > 1:
-        kept = own and State(database, own).get(RECEIPT, occasion)
-        if facts := (json.loads(kept) if kept else context.receipts.find(occasion)):
-            context.notice(f"{context.state.name}: an earlier attempt committed this SQL already")
-            return _Gone() if facts["rows"] else []
-    rows = database.script(script, context.inputs)
-    facts = {"rows": len(rows)}
-    if own:
-        State(database, own).put(RECEIPT, occasion, json.dumps(facts))
-    with context.uninterrupted():
-        database.commit()
-        context.receipts.keep(occasion, facts)
+    facts = context.receipts.find(occasion) if context.attempt > 1 else None
+    if context.attempt > 1 and own and (kept := State(database, own).get(RECEIPT, mark)):
+        facts = json.loads(kept)
+    if facts is None:
+        refuse_if_stranger(name, context)
+        rows = database.script(script, context.inputs)
+        facts = {"rows": len(rows)}
+        if own:
+            State(database, own).put(RECEIPT, mark, json.dumps(facts))
+        with context.uninterrupted():
+            database.commit()
+            context.receipts.keep(occasion, facts)
+    elif only_asks:  # for its rows, and never committed, since a function in it may change things
+        rows = database.script(script, context.inputs)
+    else:
+        context.notice(f"{context.state.name}: an earlier attempt committed this SQL already")
+        rows = _Gone() if facts["rows"] else []
+    note_commit(name, context)
     return rows
 
 

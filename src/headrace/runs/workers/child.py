@@ -6,16 +6,16 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from headrace.flow.errors import Cancelled, UsageError, explain
+from headrace.flow.errors import Cancelled, HeadraceError, UsageError, explain
 from headrace.runs.execution import Watch, run_claimed, to_repeat
 from headrace.runs.machine import machine
 from headrace.runs.store import open_store, this_attempt
 from headrace.workflows.calls import look_in
-from headrace.workflows.loading import header_of
 from headrace.workflows.processes import end_with_descendants
 from headrace.workflows.request import FILE, Request
 
@@ -51,16 +51,19 @@ def attend(
 
         # How it ended is on record, and the worker tells of it.
         with suppress(Exception, Cancelled, KeyboardInterrupt):
-            run_claimed(store, run, request, replace(setup(), interrupt=interrupt))
+            run_claimed(store, run, request, replace(setup(), interrupt=interrupt, patience=inf))
 
 
-def read_header(path: Path, answer: Connection, setup: Setup) -> None:
+def answer(question: Callable[[], object], answers: Connection, setup: Setup) -> None:
     _tie_to_worker()
     try:
         setup()
-        answer.send(header_of(Request.of_file(path, {})))
+        answers.send((question(), None))
     except Exception as error:
-        answer.send(UsageError(explain(error)))
+        # Any but ours may be of a class that the other side cannot import.
+        answers.send(
+            (None, error if isinstance(error, HeadraceError) else UsageError(explain(error)))
+        )
 
 
 def _tie_to_worker() -> Callable[[], None]:

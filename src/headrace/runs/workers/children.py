@@ -1,11 +1,13 @@
 """The processes of a worker's runs."""
 
 import multiprocessing
-import signal
+import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -13,13 +15,16 @@ from headrace.flow.errors import UsageError
 from headrace.flow.state import RunState
 from headrace.runs.workers import child
 from headrace.runs.workers.child import Setup
-from headrace.workflows.header import Header
-from headrace.workflows.processes import end_with_descendants
+from headrace.workflows.processes import end_with_descendants, ending
+
+T = TypeVar("T")
 
 _SECONDS_TO_IMPORT = 60
 
 # Forked from a process that holds no connection and no lock, as the worker itself does.
 _forks = multiprocessing.get_context("forkserver")
+# Starting a process reads how the others ended, and two threads must not read that at once.
+_one_at_a_time = threading.Lock()
 
 
 def warm_up() -> None:
@@ -34,14 +39,20 @@ class Child:
     run: RunState
     process: BaseProcess
     stopping_since: float | None = None
-    killed_for: str | None = field(default=None)
+    killed_for: str | None = None
 
     @staticmethod
     def start(run: RunState, store: str, file: Path | None, folder: Path, setup: Setup) -> "Child":
         arguments = (store, run.id, run.attempt, file, folder, setup)
         process = _forks.Process(target=child.attend, args=arguments, name=f"run {run.id}")
-        process.start()
+        with _one_at_a_time:
+            process.start()
         return Child(run, process)
+
+    @property
+    def is_alive(self) -> bool:
+        with _one_at_a_time:
+            return self.process.is_alive()
 
     @property
     def is_frozen(self) -> bool:
@@ -52,12 +63,10 @@ class Child:
 
     @property
     def cause_of_death(self) -> str:
-        code = self.process.exitcode or 0
-        how = f"exited with {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
-        return self.killed_for or f"its process {how}"
+        return self.killed_for or f"its process {ending(self.process.exitcode or 0)}"
 
     def kill(self, reason: str) -> None:
-        if self.process.pid and self.process.is_alive():
+        if self.process.pid and self.is_alive:
             self.killed_for = reason
             end_with_descendants(self.process.pid)
 
@@ -68,20 +77,24 @@ class Child:
             self.kill(reason)
 
 
-def header_apart(path: Path, setup: Setup) -> Header:
-    """In a process of its own, since importing a file may hang, crash or leave things behind."""
+def apart(question: Callable[[], T], path: Path, setup: Setup) -> T:
+    """In a process of its own, since the code of that file may hang, crash or stay loaded."""
     answers, answer = _forks.Pipe(duplex=False)
-    process = _forks.Process(target=child.read_header, args=(path, answer, setup))
+    process = _forks.Process(target=child.answer, args=(question, answer, setup))
     with answers:
-        with answer:
+        with answer, _one_at_a_time:
             process.start()
         try:
-            found = answers.recv() if answers.poll(_SECONDS_TO_IMPORT) else None
+            if not answers.poll(_SECONDS_TO_IMPORT):
+                raise UsageError(f"{path} took over {_SECONDS_TO_IMPORT} s to import")
+            found, error = answers.recv()
         except EOFError:
-            found = UsageError(f"{path} ended its process as it was imported")
+            raise UsageError(f"{path} ended its process as it was imported") from None
         finally:
-            process.kill()
-            process.join()
-    if not isinstance(found, Header):
-        raise found or UsageError(f"{path} took over {_SECONDS_TO_IMPORT} s to import")
-    return found
+            with _one_at_a_time:
+                process.kill()
+                process.join()
+    if error:
+        raise error
+    result: T = found
+    return result

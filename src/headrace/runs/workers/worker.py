@@ -22,13 +22,14 @@ from headrace.runs.lifecycle import FINISHED
 from headrace.runs.machine import host, machine
 from headrace.runs.queue import Line
 from headrace.runs.record import Record
-from headrace.runs.store import NOW, Store, this_attempt
+from headrace.runs.store import NOW, Store, UnknownRunError, this_attempt
 from headrace.runs.submitting import make_known
-from headrace.runs.workers.catalog import Catalog, Entry
+from headrace.runs.workers.catalog import Catalog, Entry, read_header
 from headrace.runs.workers.child import Setup
-from headrace.runs.workers.children import Child, header_apart, warm_up
+from headrace.runs.workers.children import Child, apart, warm_up
 from headrace.runs.workers.scheduler import Scheduler
-from headrace.workflows.request import MESSAGE, Request
+from headrace.workflows.header import Header
+from headrace.workflows.request import MESSAGE
 
 _log = logging.getLogger("headrace")
 _POLL_SECONDS = 0.1
@@ -49,8 +50,9 @@ class Worker:
     def __init__(self, store: Store, folder: Path, settings: Settings) -> None:
         if not folder.is_dir():
             raise UsageError(f"there is no folder {folder}")
+        warm_up()
         self._store, self._settings = store, settings
-        self._catalog = Catalog(folder, partial(header_apart, setup=settings.setup))
+        self.catalog = Catalog(folder, self._header_of)
         self._scheduler = Scheduler(store)
         self._children: dict[str, Child] = {}
         self._unannounced: list[Entry] = []
@@ -63,9 +65,12 @@ class Worker:
         """The first call lets the runs end, and the second hands them back. It takes no lock."""
         self._stops += 1
 
+    @property
+    def is_well(self) -> bool:
+        return self._trouble is None
+
     def work(self) -> None:
-        warm_up()
-        _log.info("worker %s:%d is at work in %s", host(), os.getpid(), self._catalog.folder)
+        _log.info("worker %s:%d is at work in %s", host(), os.getpid(), self.catalog.folder)
         try:
             while self._turn():
                 wait([one.process.sentinel for one in self._children.values()], _POLL_SECONDS)
@@ -79,7 +84,7 @@ class Worker:
         self._heed_stops()
         try:
             self._collect()
-            if time.monotonic() >= self._next_round or not self._catalog.is_settled:
+            if time.monotonic() >= self._next_round or not self.catalog.is_settled:
                 self._round()
             is_waiting = not self._stops and self._start_due()
         except StoreError as error:
@@ -89,14 +94,18 @@ class Worker:
             self._trouble = str(error)
             self._trusts_leases_from = time.monotonic() + self._settings.lease
             time.sleep(_ROUND_SECONDS)
-            return not self._stops or any(c.process.is_alive() for c in self._children.values())
+            return not self._stops or any(c.is_alive for c in self._children.values())
         self._trouble = None
-        has_more = is_waiting or not self._settings.until_idle or not self._catalog.is_settled
+        has_more = is_waiting or not self._settings.until_idle or not self.catalog.is_settled
         return bool(self._children) or (has_more and not self._stops)
 
     def _round(self) -> None:
         self._next_round = time.monotonic() + _ROUND_SECONDS
-        self._unannounced += self._catalog.refresh()
+        if not self._store.database.is_in_place():
+            raise HeadraceError(
+                "the run store has been deleted or replaced. Start the worker again"
+            )
+        self._unannounced += self.catalog.refresh()
         while self._unannounced:
             self._announce(self._unannounced[0])
             del self._unannounced[0]
@@ -106,7 +115,7 @@ class Worker:
             self._vouch_for(child)
 
     def _announce(self, entry: Entry) -> None:
-        header, lane = entry.header, self._lane(entry)
+        header, lane = entry.header, self.lane(entry)
         make_known(self._store, lane, entry.path, header)
         self._scheduler.forget_others(lane, entry)
         when = f"runs at {header.schedule}" if header.schedule else "runs when it is submitted"
@@ -139,14 +148,12 @@ class Worker:
 
     def _collect(self) -> None:
         for id, child in list(self._children.items()):
-            if child.process.is_alive():
+            if child.is_alive:
                 continue
             try:
                 run = self._store.find(id)
-            except HeadraceError as error:
-                if isinstance(error, StoreError):
-                    raise
-                run = None  # purged already
+            except UnknownRunError:  # purged already
+                run = None
             if run and run.attempt == child.run.attempt:
                 ended = (
                     run if run.status in FINISHED else bury(self._store, run, child.cause_of_death)
@@ -157,8 +164,8 @@ class Worker:
 
     def _start_due(self) -> bool:
         """Whether any of its runs are due, started or not."""
-        for entry in self._catalog.by_path.values():
-            self._scheduler.tick(self._lane(entry), entry)
+        for entry in self.catalog.by_path.values():
+            self._scheduler.tick(self.lane(entry), entry)
         if len(self._children) >= self._settings.concurrency:
             return True
         lines = list(filter(self._takes, queue.due_lines(self._store)))
@@ -170,18 +177,19 @@ class Worker:
 
     def _start_first(self, line: Line) -> bool:
         entry = self._entry(line)
-        lane = self._lane(entry) if entry else line.lane
+        lane = self.lane(entry) if entry else line.lane
         is_file = entry is not None or line.home is not None
         turn = lane if is_file and not (entry and entry.header.overlap) else None
         is_full = len(self._children) >= self._settings.concurrency
-        if is_full or queue.holder_of(self._store, turn):
+        before = [str(old) for old, new in self.catalog.moved.items() if turn == str(new)]
+        if is_full or any(queue.holder_of(self._store, one) for one in (turn, *before[-1:])):
             return False
         path = entry.path if entry else None
         home = {"home": str(path)} if path else {}
         held = {"worker": f"{host()}:{os.getpid()}", "beat": NOW, "lane": lane, **home}
         for run in queue.due_in(self._store, line):
             if run.id not in self._children and queue.start(self._store, run, turn, **held):
-                location, folder = self._store.database.location, self._catalog.folder
+                location, folder = self._store.database.location, self.catalog.folder
                 self._children[run.id] = Child.start(
                     run, location, path, folder, self._settings.setup
                 )
@@ -197,18 +205,22 @@ class Worker:
             return True
         if kind == MESSAGE and line.home is None:
             return self._can_import(name.partition(".")[0])
-        in_folder = line.home is not None and Path(line.home).is_relative_to(self._catalog.folder)
-        return in_folder and self._catalog.is_settled
+        in_folder = line.home is not None and Path(line.home).is_relative_to(self.catalog.folder)
+        return in_folder and self.catalog.is_settled
 
     def _can_import(self, package: str) -> bool:
-        beside = self._catalog.folder / package
+        beside = self.catalog.folder / package
         return beside.is_dir() or beside.with_suffix(".py").exists() or bool(find_spec(package))
 
     def _entry(self, line: Line) -> Entry | None:
-        return self._catalog.named(line.lane) or self._catalog.by_path.get(Path(line.lane))
+        path = self.catalog.moved.get(Path(line.lane), Path(line.lane))
+        return self.catalog.named(line.lane) or self.catalog.by_path.get(path)
 
-    def _lane(self, entry: Entry) -> str:
-        return queue.lane_of(self._store, entry.header, Request(file=str(entry.path)))
+    def lane(self, entry: Entry) -> str:
+        return queue.lane_of(self._store, entry.header, entry.path)
+
+    def _header_of(self, path: Path) -> Header:
+        return apart(partial(read_header, path), path, self._settings.setup)
 
     def _tell_end(self, run: Record) -> None:
         about = {"run": run.id, "workflow": run.workflow, "status": run.status.value}

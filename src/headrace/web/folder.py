@@ -1,0 +1,136 @@
+"""The workflows that are served, and all that a caller may do with them."""
+
+import time
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from headrace.flow.drawing import outline
+from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.names import UnknownNameError
+from headrace.flow.secrets import masked, passwords_in, secrets_in_environment
+from headrace.flow.state import now
+from headrace.runs.commands import Cancel, Pause, Resume, Retry, Submit
+from headrace.runs.dispatch import dispatch
+from headrace.runs.queries import ShowRun
+from headrace.runs.record import Record
+from headrace.runs.workers.catalog import Entry
+from headrace.runs.workers.child import Setup
+from headrace.runs.workers.children import apart
+from headrace.runs.workers.worker import Worker
+from headrace.workflows.inputs import Input
+from headrace.workflows.loading import load
+from headrace.workflows.request import Request
+
+Outline = tuple[list[tuple[str, str, str]], list[tuple[str, str, str, bool]]]
+
+ACTIONS: dict[str, Callable[[str], Any]] = {
+    "retry": partial(Retry, queue=True),
+    "cancel": Cancel,
+    "pause": Pause,
+    "resume": Resume,
+}
+_SECONDS_TO_SETTLE = 5
+
+
+class UnknownWorkflowError(HeadraceError):
+    """One that the folder does not have."""
+
+
+class Folder:
+    def __init__(self, worker: Worker, setup: Setup) -> None:
+        self._worker, self._catalog, self._setup = worker, worker.catalog, setup
+        self._outlines: dict[Path, tuple[Entry, Outline]] = {}
+
+    @property
+    def path(self) -> Path:
+        return self._catalog.folder
+
+    @property
+    def is_well(self) -> bool:
+        return self._worker.is_well
+
+    @property
+    def troubles(self) -> list[str]:
+        return [
+            text.replace(f"{self.path}/", "") for text in self._catalog.troubles.copy().values()
+        ]
+
+    @property
+    def entries(self) -> dict[str, Entry]:
+        end = time.monotonic() + _SECONDS_TO_SETTLE
+        while not self._catalog.has_been_read and time.monotonic() < end:  # just after the start
+            time.sleep(0.02)
+        found = {entry.header.name: entry for entry in self._catalog.by_path.copy().values()}
+        return dict(sorted(found.items()))
+
+    @property
+    def lanes(self) -> dict[str, str]:
+        return {name: self._worker.lane(entry) for name, entry in self.entries.items()}
+
+    def entry(self, name: str) -> Entry:
+        if name not in (entries := self.entries):
+            raise UnknownWorkflowError(str(UnknownNameError("workflow", name, entries)))
+        return entries[name]
+
+    def described(self, entry: Entry) -> dict[str, Any]:
+        header = entry.header
+        return {
+            "name": header.name,
+            "description": header.description,
+            "file": entry.path.name,
+            "schedule": header.schedule and str(header.schedule),
+            "next_tick": next_tick(entry),
+            "inputs": [_described_input(name, one) for name, one in header.inputs.items()],
+        }
+
+    def outline(self, entry: Entry) -> Outline:
+        if self._outlines.get(entry.path, [None])[0] is not entry:
+            drawn = apart(partial(_outline_of, entry.path), entry.path, self._setup)
+            self._outlines[entry.path] = entry, drawn
+        return self._outlines[entry.path][1]
+
+    def submit(self, name: str, inputs: Mapping[str, Any], key: str | None) -> Record:
+        path = self.entry(name).path
+        command = Submit(str(path), inputs, key=key, confined_to=str(self.path))
+        try:
+            # Checking it imports the user's code, which must not stay in this process.
+            return apart(partial(dispatch, command), path, self._setup)
+        except UsageError as error:
+            raise UsageError(str(error).replace(f"{self.path}/", "")) from None
+
+    def owns(self, run: Record) -> bool:
+        return run.lane is not None and self.lanes.get(run.workflow) in (run.lane, run.home)
+
+    def act(self, id: str, action: str) -> Record:
+        run = dispatch(ShowRun(id))
+        if action == "retry" and not self.owns(run):
+            raise HeadraceError(
+                f"run {run.id} is of no workflow in this folder. "
+                f"Retry it with `headrace runs retry {run.id}`"
+            )
+        done: Record = dispatch(ACTIONS[action](run.id))
+        return done
+
+
+def next_tick(entry: Entry) -> datetime | None:
+    return entry.header.schedule.after(now()) if entry.header.schedule else None
+
+
+def _described_input(name: str, one: Input) -> dict[str, Any]:
+    default = one.default.text("default") if one.default else None
+    if default and "${" not in default:
+        default = "***" if one.type == "secret" else masked(default, passwords_in(default))
+    about = {"name": name, "type": one.type, "required": one.required}
+    return {**about, "default": default, "help": one.help}
+
+
+def _outline_of(path: Path) -> Outline:
+    workflow = load(Request.of_file(path, {}), whole=False)
+    if workflow.unknown and path.suffix.lower() == ".py":
+        raise UsageError("Its steps depend on its inputs. Each run's page shows them")
+    nodes, edges = outline(workflow.step)
+    secrets = secrets_in_environment() | dict(workflow.secrets)
+    return [(id, label, masked(about, secrets)) for id, label, about in nodes], edges
