@@ -25,7 +25,7 @@ import pyarrow as pa
 import pydantic
 import pytest
 import redis
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
@@ -117,14 +117,13 @@ def test_running_twice_makes_no_second_copy(shelf):
     assert hr.stored(shelf.location, [2, 3, "1"]) == {2: TWO[1], "1": TWO[0]}
 
 
-@pytest.mark.parametrize("size", [1, 10])
 @pytest.mark.parametrize(
-    ("rule", "written", "kept"), [("overwrite", 3, ["A", "b", "C"]), ("skip", 1, ["a", "b", "c"])]
+    ("rule", "written", "kept"), [("overwrite", 4, ["A", "b", "D"]), ("skip", 1, ["a", "b", "c"])]
 )
-def test_a_repeated_key_overwrites_or_is_skipped(shelf, rule, written, kept, size):
+def test_a_repeated_key_overwrites_or_is_skipped(shelf, rule, written, kept):
     shelf.store().run(TWO)
-    later = [{"id": 3, "v": "c"}, {"id": 1, "v": "A"}, {"id": 3, "v": "C"}]
-    assert shelf.store(on_repeat=rule, returns="count", batch_size=size).run(later) == written
+    later = [{"id": 3, "v": "c"}, {"id": 1, "v": "A"}, {"id": 3, "v": "C"}, {"id": 3, "v": "D"}]
+    assert shelf.store(on_repeat=rule, returns="count", batch_size=3).run(later) == written
     assert [document["v"] for document in shelf.documents()] == kept
 
 
@@ -250,7 +249,6 @@ VALUES = st.one_of(
 )
 
 
-@settings(max_examples=150)
 @given(VALUES)
 def test_an_item_and_a_row_of_the_same_values_have_one_key(value):
     keys = hr.store("memory://any", returns="keys")

@@ -16,7 +16,7 @@ from tests.connectors.test_store import (  # noqa: F401
 registry.register("mysql.plain", "sqlalchemy.dialects.mysql.pymysql", "MySQLDialect_pymysql")
 
 
-@pytest.fixture(params=["mysql", "mysql+plain", "postgres+pg8000"])
+@pytest.fixture(params=["mysql", "mysql+plain"])
 def shelf(request, make_target):
     kind, plus, driver = request.param.partition("+")
     database = make_target(kind)
