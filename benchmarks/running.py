@@ -1,4 +1,4 @@
-"""What runs cost: the wait in the queue, the history of a step, and a long history."""
+"""What runs cost: the wait in the queue, the history of a step, and a long history's pages."""
 
 import os
 import statistics
@@ -9,10 +9,12 @@ from datetime import timedelta
 from functools import reduce
 from operator import rshift
 
+import httpx
+
 import headrace as hr
 from benchmarks.racing import Runner, race
 from headrace.flow.state import RunState, Status, StepState, now
-from headrace.runs.queries import ShowRun
+from headrace.runs.queries import ListRuns, ShowRun
 from headrace.runs.store import open_store
 
 HEADRACE = [sys.executable, "-m", "headrace"]
@@ -35,6 +37,7 @@ def races(server, folder, rounds):
         print(
             f"  from submit to a step   {statistics.median(waits):7.2f} s, at most {max(waits):.2f}"
         )
+        time_pages(folder)
         os.environ["HEADRACE_STORE"] = usual
     return results
 
@@ -81,3 +84,28 @@ def waits_in_queue(folder, count=20):
             worker.terminate()
     # The first has waited for the worker to start as well.
     return [(run.steps[0].started_at - run.created_at).total_seconds() for run in runs[1:]]
+
+
+def time_pages(folder, count=9):
+    (flows := folder / "served").mkdir(exist_ok=True)
+    for number in range(20):
+        steps = "[read: in.csv, where: n > 0, write: out.csv]"
+        (flows / f"w{number}.yaml").write_text(f"{{schedule: '0 0 1 1 *', steps: {steps}}}")
+    [run] = hr.dispatch(ListRuns(limit=1, offset=STORED_RUNS // 2))
+    pages = ["/", "/workflows/w7", f"/runs/{run.id}", "/runs", "/runs?status=failed", "/syncs"]
+    pages += ["/lineage", "/api/runs", "/api/runs?offset=90000", "/api/stats"]
+    serve = [*HEADRACE, "serve", flows, "--port", "0", "--log-level", "error"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = server.stdout.readline().strip()
+            with httpx.Client(base_url=link.partition("/login")[0], trust_env=False) as browser:
+                browser.get(link, timeout=60)
+                time.sleep(3)  # for the worker to warm up
+                for page in pages:
+                    replies = [browser.get(page).raise_for_status() for _ in range(count)]
+                    times = [reply.elapsed.total_seconds() * 1000 for reply in replies]
+                    print(
+                        f"  {page:24}{statistics.median(times):7.0f} ms, at most {max(times):.0f}"
+                    )
+        finally:
+            server.terminate()

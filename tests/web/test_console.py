@@ -1,6 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.runs import eventually, files
+
 expect.set_options(timeout=60_000)
 
 
@@ -35,6 +37,16 @@ def test_start_a_run_watch_it_fail_read_the_cause_and_retry_it(page, site):
     expect(page.locator("h1 .badge")).to_have_text("Completed")
     expect(page.get_by_text("Attempt 1", exact=True)).to_be_visible()
     assert len((site.flows / "one.csv").read_text().split()) == 2
+
+
+def test_a_retry_can_take_the_edited_file(page, site):
+    files(site.flows, typo_yaml="steps: [sql: SELECT nothing]")
+    eventually(lambda: site.api.get("/api/workflows/typo").is_success)
+    id = site.finish("typo")["id"]
+    files(site.flows, typo_yaml="steps: [sql: SELECT 1]")
+    page.goto(f"/runs/{id}")
+    page.get_by_role("button", name="Retry with the edited file").click()
+    expect(page.locator("h1 .badge")).to_have_text("Completed")
 
 
 def test_a_live_run_is_steered_by_keyboard(page, site):

@@ -47,7 +47,7 @@ def outline(step: Base) -> tuple[list[tuple[str, str, str]], list[tuple[str, str
                 yield from leaves(box.inside, " · ".join(box.label.splitlines()))
             else:
                 name, *guards = box.label.splitlines()
-                yield box.id, name, " · ".join(filter(None, [around, *guards])) or box.about
+                yield box.id, name, " · ".join(filter(None, [around, *guards, box.about]))
 
     drawing = _Drawing()
     drawing.add(step, [], drawing.boxes)

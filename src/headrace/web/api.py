@@ -98,9 +98,12 @@ def show_run(id: str) -> Response:
 
 
 @router.post("/runs/{id}/{action}", response_model=models.Run)
-def act_on_run(id: str, action: Action, folder: Served) -> Response:
-    """A move that the run's status does not allow is a 409. A retry is queued."""
-    return _json(folder.act(id, action).as_json())
+def act_on_run(id: str, action: Action, folder: Served, current: bool = False) -> Response:
+    """A move that the run's status does not allow is a 409. A retry is queued.
+
+    With `current` it runs the workflow's file as it is now.
+    """
+    return _json(folder.act(id, action, current=current).as_json())
 
 
 @router.get("/runs/{id}/rejects", response_model=list[dict[str, str | None]])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from headrace.flow.names import UnknownNameError
 from headrace.flow.secrets import masked, passwords_in, secrets_in_environment
 from headrace.flow.state import now
 from headrace.runs.commands import Cancel, Pause, Resume, Retry, Submit
-from headrace.runs.dispatch import dispatch
+from headrace.runs.dispatch import Message, dispatch
 from headrace.runs.queries import ShowRun
 from headrace.runs.record import Record
 from headrace.runs.workers.catalog import Entry
@@ -26,8 +27,7 @@ from headrace.workflows.request import Request
 
 Outline = tuple[list[tuple[str, str, str]], list[tuple[str, str, str, bool]]]
 
-ACTIONS: dict[str, Callable[[str], Any]] = {
-    "retry": partial(Retry, queue=True),
+_ACTIONS: dict[str, Callable[[str], Message[Record]]] = {
     "cancel": Cancel,
     "pause": Pause,
     "resume": Resume,
@@ -104,15 +104,22 @@ class Folder:
     def owns(self, run: Record) -> bool:
         return run.lane is not None and self.lanes.get(run.workflow) in (run.lane, run.home)
 
-    def act(self, id: str, action: str) -> Record:
+    def is_edited(self, run: Record) -> bool:
+        """Whether its YAML differs from the file that is here now."""
+        if not self.owns(run) or not run.request or not run.request["text"]:
+            return False
+        request = replace(Request(**run.request), file=str(self.entry(run.workflow).path))
+        return not request.is_python and request.has_changed()
+
+    def act(self, id: str, action: str, *, current: bool = False) -> Record:
         run = dispatch(ShowRun(id))
         if action == "retry" and not self.owns(run):
             raise HeadraceError(
                 f"run {run.id} is of no workflow in this folder. "
                 f"Retry it with `headrace runs retry {run.id}`"
             )
-        done: Record = dispatch(ACTIONS[action](run.id))
-        return done
+        retry = Retry(run.id, queue=True, current=current)
+        return dispatch(retry if action == "retry" else _ACTIONS[action](run.id))
 
 
 def next_tick(entry: Entry) -> datetime | None:

@@ -154,7 +154,8 @@ def run(request: Request, id: str, folder: Served) -> Response:
         "run",
         run=found,
         home=workflow_url(found.workflow) if is_own else None,
-        actions=_actions(found, is_own),
+        actions=(actions := _actions(found, is_own)),
+        is_edited="retry" in actions and folder.is_edited(found),
         timeline=pictures.timeline(found),
         failed=next((step for step in reversed(found.steps) if step.status is Status.FAILED), None),
         log=sorted(
@@ -177,8 +178,8 @@ def _actions(run: Record, is_own: bool) -> list[str]:
 
 
 @router.post("/runs/{id}/{action}")
-def act(id: str, action: Action, folder: Served) -> Response:
-    return RedirectResponse(f"/runs/{folder.act(id, action).id}", 303)
+def act(id: str, action: Action, folder: Served, current: bool = False) -> Response:
+    return RedirectResponse(f"/runs/{folder.act(id, action, current=current).id}", 303)
 
 
 @router.get("/runs/{id}/rejects.{format}")

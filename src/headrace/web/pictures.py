@@ -35,12 +35,19 @@ def graph(nodes: Sequence[tuple[str, str, str]], edges: Sequence[Edge]) -> Graph
         id: (left + columns[id] * (WIDTH + _GAP_ACROSS), _MARGIN + ranks[id] * (HEIGHT + gap))
         for id in ranks
     }
+
+    def joins(edge: Edge) -> bool:
+        return sum(other[1] == edge[1] for other in edges) > 1
+
     return Graph(
         [
             {"x": places[id][0], "y": places[id][1], "label": label, "about": about}
             for id, label, about in nodes
         ],
-        [_line(edge, places[edge[0]], places[edge[1]], gap, edge in bows) for edge in edges],
+        [
+            _line(edge, places[edge[0]], places[edge[1]], gap, edge in bows, joins(edge))
+            for edge in edges
+        ],
         max((x for x, _ in places.values()), default=0) + WIDTH + _MARGIN,
         max((y for _, y in places.values()), default=0) + HEIGHT + _MARGIN,
     )
@@ -74,8 +81,9 @@ def _columns(ranks: dict[str, int], edges: Sequence[Edge]) -> dict[str, int]:
 
 
 def _line(
-    edge: Edge, start: tuple[int, int], end: tuple[int, int], gap: int, bows: bool
+    edge: Edge, start: tuple[int, int], end: tuple[int, int], gap: int, bows: bool, joins: bool
 ) -> dict[str, Any]:
+    """Its label stands at its end, or at its start if others end at the same node."""
     (x1, y1), (x2, y2) = start, end
     if bows:  # around the nodes between them
         y1, y2 = y1 + HEIGHT // 2, y2 + HEIGHT // 2
@@ -83,15 +91,11 @@ def _line(
         return {"path": path, "label": "", "title": edge[2], "dashed": edge[3]}
     x1, y1, x2 = x1 + WIDTH // 2, y1 + HEIGHT, x2 + WIDTH // 2
     turn = max(y2 - gap, y1)
-    path = f"M{x1} {y1}V{turn}C{x1} {turn + gap // 3} {x2} {turn} {x2} {y2 - gap // 2}V{y2}"
-    return {
-        "path": path,
-        "label": edge[2],
-        "title": edge[2],
-        "dashed": edge[3],
-        "x": x2,
-        "y": y2 - 14,
-    }
+    top, bottom = (turn + gap // 2, y2 - 8) if joins else (turn, y2 - gap // 2)
+    middle = (top + bottom) // 2
+    path = f"M{x1} {y1}V{top}C{x1} {middle} {x2} {middle} {x2} {bottom}V{y2}"
+    x, y = (x1, y1 + 17) if joins else (x2, y2 - 14)
+    return {"path": path, "label": edge[2], "title": edge[2], "dashed": edge[3], "x": x, "y": y}
 
 
 def chart(runs: Sequence[Record], values: Sequence[float | None], slots: int) -> dict[str, Any]:

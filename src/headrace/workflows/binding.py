@@ -60,6 +60,8 @@ class Binder:
                 raise _misplaced(codes, signature)
             node = self._overridden(signature, entries)
             step = self._made(signature, node, given)
+        if not step.description and step.has_state and not step.parts:
+            step = step.named(step.name, _gist(node))
         if "name" in entries:
             with entries["name"].blamed():
                 step = step.named(entries["name"].text("name"))
@@ -112,6 +114,13 @@ class Binder:
         # Names may be written with commas between them. A rule may hold commas.
         is_names = hint is str and isinstance(node.value, str)
         return as_declared(name, values[0], tuple[str, ...]) if is_names else values
+
+
+def _gist(node: Node) -> str:
+    """What a drawing says of a step that does not describe itself."""
+    if isinstance(node.value, dict):
+        return ", ".join(node.value)
+    return ", ".join(item.value for item in node.items() if isinstance(item.value, str))
 
 
 def _names(signature: Signature, entries: Mapping[str, Node]) -> list[str]:
