@@ -98,7 +98,7 @@ def test_a_server_that_quotes_the_request_gives_nothing_away(api, way, status, c
 
 
 def test_the_command_shows_no_value_of_a_query(api, cli):
-    url = api.serve(lambda asked: Answer(asked.target, 400)) + "?odd_name=s3cr3t"
+    url = api.serve(lambda asked: Answer(asked.target, 400)) + "?odd_name=s3cr3t-key"
     done = cli("copy", url.replace("://", "://s3cr-key@"), "t.csv", "--json", "--debug", exits=1)
     assert json.loads(done.stdout)["steps"][0]["details"]["source"].endswith("/items?odd_name=***")
     assert is_clean(done.stdout) and is_clean(done.stderr)
