@@ -6,14 +6,17 @@ REQUIREMENTS := $(filter-out %peers.txt,$(wildcard requirements/*.txt))
 # The tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint torture bench
+.PHONY: demo test programs lint torture bench
 
 demo: $(VENV)/.installed
 	$(BIN)/headrace run examples/orders/orders.yaml
 	$(BIN)/headrace preview examples/orders/shop.duckdb --table orders
 
-test: $(VENV)/.developing
+test: $(VENV)/.developing programs
 	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+programs:
+	$(PYTHON) tests/support/programs.py
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .

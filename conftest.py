@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -94,6 +95,14 @@ def database(request, make_target):
 @pytest.fixture
 def postgres(make_target):
     return make_target("postgres")
+
+
+@pytest.fixture
+def deaf_port():
+    """One of our own, on which nothing listens."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield bound.getsockname()[1]
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from pathlib import Path
 import pytest
 
 import headrace as hr
-from tests.support.servers import free_port
 
 COMMAND = [sys.executable, "-m", "headrace"]
 ORDERS = "id,amount\n1,5.00\n2,-1\n1,7.50\n"
@@ -122,8 +121,8 @@ def test_debug_shows_the_traceback(cli):
 @pytest.mark.parametrize(
     "password", ["hunter2", "hun%40ter2", "hun@ter2", "hun/ter2", "hun%zzter2", "hun ter2"]
 )
-def test_a_password_is_never_shown_or_stored(cli, password):
-    url = f"postgresql://ann:{password}@127.0.0.1:{free_port()}/shop"
+def test_a_password_is_never_shown_or_stored(cli, password, deaf_port):
+    url = f"postgresql://ann:{password}@127.0.0.1:{deaf_port}/shop"
     done = cli("copy", "orders.csv", url, "--json", "--debug", exits=1)
     stored = b"".join(p.read_bytes() for p in Path(os.environ["HEADRACE_STORE"]).parent.iterdir())
     assert "ann:***@127.0.0.1" in done.stderr

@@ -78,7 +78,7 @@ def test_no_secret_is_stored(store, monkeypatch, cli):
             inputs: {place: "${env.PLACE}", pin: {type: secret}, url: ""}
             connections: {spare: "postgresql://ann:s3cret-five@db/shop"}
             alerts:
-              - {to: "json://127.0.0.1:1/s3cret-seven", on: success}
+              - {to: "pigeon://s3cret-seven", on: success}
             steps: [call: "leaky:leak"]
         """,
     )
@@ -213,9 +213,9 @@ def test_a_store_of_the_first_format_opens_whole_and_a_newer_one_is_refused(cli)
         pass
 
 
-def test_a_store_that_is_down_is_named_without_its_password(monkeypatch, cli):
+def test_a_store_that_is_down_is_named_without_its_password(cli, deaf_port):
     Path("a.csv").write_text("n\n1\n")
-    url = "postgresql://ann:s3cret@127.0.0.1:1/runs"
+    url = f"postgresql://ann:s3cret@127.0.0.1:{deaf_port}/runs"
     said = cli("copy", "a.csv", "b.csv", exits=1, HEADRACE_STORE=url).stderr
     assert "cannot use the run store postgresql://ann:***@" in said and "s3cret" not in said
     assert not Path("b.csv").exists()

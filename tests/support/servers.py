@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import shutil
 import signal
 import socket
 import subprocess
@@ -13,47 +12,11 @@ from pathlib import Path
 
 import psycopg
 
-_INSTALLED = [
-    "usr/lib/postgresql/*/bin",
-    "usr/pgsql-*/bin",
-    "opt/homebrew/opt/postgresql*/bin",
-    "usr/local/opt/postgresql*/bin",
-]
-# Not in a home folder, which the unprivileged user that runs the server for root cannot enter.
-_CONDA_PREFIX = Path(tempfile.gettempdir()) / f"headrace-postgres-{os.getuid()}"
+from tests.support.programs import program
 
 
-def postgres_programs():
-    """The folder of Postgres's programs. They are installed if they are missing."""
-    if not _find_postgres():
-        install(apt="postgresql", conda="postgresql", brew="postgresql@17", prefix=_CONDA_PREFIX)
-    return _find_postgres()
-
-
-def install(**names):
-    """A package, by its name for apt, conda and brew. Conda puts it under `prefix`."""
-    for command in _installation(**names):
-        subprocess.run(command, check=True, env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"})
-
-
-def _find_postgres():
-    on_path = [Path(found).resolve().parent for found in [shutil.which("initdb")] if found]
-    elsewhere = [found for pattern in _INSTALLED for found in sorted(Path("/").glob(pattern))]
-    folders = [*on_path, *reversed(elsewhere), _CONDA_PREFIX / "bin"]
-    return next((folder for folder in folders if (folder / "postgres").exists()), None)
-
-
-def _installation(apt, conda, brew, prefix):
-    by_apt = [["apt-get", "update", "-q"], ["apt-get", "install", "-qy", apt]]
-    if shutil.which("apt-get") and os.geteuid() == 0:
-        return by_apt
-    if shutil.which("micromamba"):
-        return [["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", conda]]
-    if shutil.which("brew"):
-        return [["brew", "install", brew]]
-    if shutil.which("apt-get"):
-        return [["sudo", *command] for command in by_apt]
-    raise RuntimeError(f"Install {apt}, or one of apt, micromamba and brew")
+def install(apt, **_):
+    program(apt.removesuffix("-server"))
 
 
 def free_port():
@@ -65,7 +28,7 @@ class Postgres:
     """A server that can be stopped and started again. Its `url` lacks a database."""
 
     def __init__(self, folder, settings):
-        programs, port = postgres_programs(), free_port()
+        programs, port = Path(program("postgres")).resolve().parent, free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{port}"
         data, self._log = Path(folder) / "data", Path(folder) / "log"
         self._how = {"cwd": folder}

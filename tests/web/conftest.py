@@ -1,12 +1,9 @@
-import os
 import re
-import shutil
-from pathlib import Path
 
 import httpx
 import pytest
 
-from tests.support import servers
+from tests.support.programs import program
 from tests.support.runs import eventually, files, started
 
 TOKEN = "a-token-for-the-tests"
@@ -83,17 +80,10 @@ def site(_served, _in_a_scratch_folder, monkeypatch):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    def found():
-        return next(
-            filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-        )
-
-    if not found():
-        servers.install(apt="chromium", conda="chromium", brew="chromium", prefix=Path(os.devnull))
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(
-            executable_path=found(), args=[*quiet, "--disable-gpu"]
+            executable_path=program("chromium"), args=[*quiet, "--disable-gpu"]
         )
         yield launched
         launched.close()
