@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.connectors.databases.mysql import bulk, wire
+from headrace.connectors.databases.mysql import MySql, bulk, wire
+from headrace.connectors.location import Location
 from headrace.testing.targets import fails
 
 # For each type: two values in SQL, and the first as it is read.
@@ -99,6 +100,13 @@ def test_each_type_syncs_and_verifies(every_type, make_target, kind):
     every_type.sql("UPDATE t SET c6 = 16777214 WHERE id = 0")  # the same in six digits
     assert hr.sync(*places).run().rows == 1
     assert hr.verify(*places).run().is_equal
+
+
+def test_a_rows_hash_tells_the_values_of_each_type_apart(every_type):
+    with MySql().reader(Location.of(every_type.location), 1, hr.Context()) as reader:
+        hashes = (reader.row_hash([f"c{n}"], "t") for n in range(len(TYPES)))
+        counts = ", ".join(f"count(DISTINCT {one})" for one in hashes)
+        assert reader.rows(f"SELECT {counts} FROM t") == [(3,) * len(TYPES)]
 
 
 @settings(max_examples=15)

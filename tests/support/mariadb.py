@@ -113,7 +113,8 @@ class MySql(Database):
         return super().sql(*(re.sub(r" timestamp\)", " datetime(6))", s) for s in statements))
 
     def definition(self):
-        return self.sql(f"SHOW CREATE TABLE {self.options['table']}")[0][1]
+        [(_, create)] = self.sql(f"SHOW CREATE TABLE {self.options['table']}")
+        return re.sub(r" /\*!50100 TABLESPACE .*?\*/", "", create)
 
     def tables(self):
         return sorted(name for (name,) in self.sql("SHOW TABLES") if name != "_headrace_state")

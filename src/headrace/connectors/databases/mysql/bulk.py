@@ -56,9 +56,9 @@ def refusals() -> Iterator[None]:
 
 
 class Loader:
-    def __init__(self, session: Session, columns: Sequence[Column]) -> None:
+    def __init__(self, session: Session, columns: Sequence[Column], may_load: bool) -> None:
         self._session, self._columns = session, columns
-        self._may_load = bool(session.takes_files)
+        self._may_load = may_load and bool(session.takes_files)
 
     def send(self, table: TableName, messages: Iterable[pa.Array]) -> int:
         sent = 0

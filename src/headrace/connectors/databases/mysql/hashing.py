@@ -10,6 +10,8 @@ from headrace.connectors.databases.mysql.connection import Session
 from headrace.flow.names import quoted
 
 _LONGEST_VALUE = 4096
+_VECTOR = 242
+_STRINGS = (FIELD_TYPE.BIT, _VECTOR, *range(FIELD_TYPE.TINY_BLOB, FIELD_TYPE.GEOMETRY + 1))
 
 
 def row_hash(session: Session, columns: Sequence[str], source: str) -> str:
@@ -23,10 +25,10 @@ def row_hash(session: Session, columns: Sequence[str], source: str) -> str:
 def _value(name: str, field: wire.Field) -> str:
     if field.type_code == FIELD_TYPE.FLOAT:
         name += " + 0e0"  # as text it has only six digits
-    is_bytes = field.charsetnr == wire.BINARY and field.type_code != FIELD_TYPE.JSON
-    value = f"CAST({name} AS {'BINARY' if is_bytes else 'CHAR'})"
-    if field.length <= _LONGEST_VALUE:
-        return f"CAST(QUOTE({value}) AS BINARY)"
-    # Joined as they are, long values could pass `max_allowed_packet`, which gives null.
-    digest = f"SHA2({name if is_bytes else value}, 256)"
-    return f"CAST(IF(LENGTH({name}) > {_LONGEST_VALUE}, {digest}, QUOTE({value})) AS BINARY)"
+    is_bytes = field.charsetnr == wire.BINARY and field.type_code in _STRINGS
+    value = name if is_bytes else f"CAST({name} AS CHAR)"
+    spelled = f"QUOTE(HEX({value}))" if is_bytes else f"QUOTE({value})"
+    if field.length > _LONGEST_VALUE:
+        # Joined as they are, long values could pass `max_allowed_packet`, which gives null.
+        spelled = f"IF(LENGTH({name}) > {_LONGEST_VALUE}, SHA2({value}, 256), {spelled})"
+    return f"CAST({spelled} AS BINARY)"

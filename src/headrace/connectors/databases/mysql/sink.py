@@ -177,7 +177,14 @@ class MySqlDatabase(Database):
     def bulk(self, columns: Sequence[Column], carriers: Sequence[Type]) -> Bulk:
         is_mariadb = self._session.is_mariadb
         encoders = [encoding.encoder(Declaration.of(c.declared), is_mariadb) for c in columns]
-        return Bulk(encoders, encoding.pack, Loader(self._session, columns).send)
+        sent, own = (
+            {column.name for column in columns},
+            self._target.columns if self._target else (),
+        )
+        needed = {c.name for c in own if c.required and not (c.default or c.computed)}
+        # For a column that is left out, MySQL's LOAD DATA makes up a value without a warning.
+        loader = Loader(self._session, columns, may_load=ROW_NUMBER in sent or needed <= sent)
+        return Bulk(encoders, encoding.pack, loader.send)
 
     def draft(self, table: TableName) -> TableName:
         return self._locked.new_table()
