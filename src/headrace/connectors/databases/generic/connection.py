@@ -12,7 +12,8 @@ from headrace.connectors.databases.queries import bound, parameters_in
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError, UsageError
 
-_MYSQL_CHECK = 3819  # a broken CHECK, to which MySQL gives only its general state
+# A missing value and a broken CHECK, to which MySQL gives only its general state.
+_MYSQL_REFUSALS = (1364, 3819)
 # So that no value depends on the server's settings.
 _SESSION = {
     "postgresql": "SET TimeZone = 'UTC'",
@@ -98,8 +99,8 @@ def with_values(sql: str, values: Mapping[str, Any]) -> sa.TextClause:
 def _state(error: sa.exc.DBAPIError) -> str:
     """The standard's code, where the driver has not chosen its exception by it."""
     cause = error.orig or error
-    if cause.args[:1] == (_MYSQL_CHECK,):
-        return "23514"
+    if cause.args and cause.args[0] in _MYSQL_REFUSALS:
+        return "23000"
     return str(getattr(cause, "sqlstate", None) or _fields(cause).get("C"))
 
 

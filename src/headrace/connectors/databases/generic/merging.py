@@ -59,6 +59,9 @@ class GenericMerge(Merge):
             self._refuse_others(source, target, sa.and_(same, wanted))
             self._update_from(source, target, sa.and_(same, wanted))
             new = new.where(~sa.exists().where(same).correlate(source))
+            # MariaDB would miss a column that has no default even if there is no row.
+            if not database.run(new.limit(1)).all():
+                return 0
         return database.insert_from(target, names, new.order_by(source.c[ROW_NUMBER]))
 
     def _refuse_others(self, source: Any, target: Any, matching: Any) -> None:
