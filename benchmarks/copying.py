@@ -11,7 +11,7 @@ import duckdb
 import psycopg
 
 from benchmarks.racing import Runner, race
-from tests.support.servers import postgres_programs
+from tests.support import programs
 
 HEADRACE = Path(sys.executable).with_name("headrace")
 PEERS = Path(__file__).with_name("peers.py")
@@ -27,7 +27,7 @@ class Track:
         self.csv, self.out = folder / f"{self.table}.csv", folder / "out"
         self.parquet = self.out / "copy.parquet"
         self.peers_python = peers_python
-        self.psql = [postgres_programs() / "psql", "-Xq", "-v", "ON_ERROR_STOP=1"]
+        self.psql = [programs.program("postgres", "psql"), "-Xq", "-v", "ON_ERROR_STOP=1"]
         sql(self.source, workload.create())
         sql(self.source, f"VACUUM (FREEZE, ANALYZE) {self.table}")
         export = f"COPY {self.table} TO STDOUT (FORMAT csv, HEADER)"

@@ -11,6 +11,7 @@ from benchmarks.copying import HEADRACE, sql
 from benchmarks.racing import Runner, race
 from benchmarks.workloads import workloads
 from tests.support import mariadb
+from tests.support.programs import program
 
 PEERS = Path(__file__).with_name("mysql_peers.py")
 
@@ -90,7 +91,13 @@ class _Track:
         inserting = self._ours("headrace, no local_infile", source, target, is_right)
         inserting.before = partial(mariadb.sql, self.mysql, "SET GLOBAL local_infile = 0")
         port = self.mysql.rpartition(":")[2]
-        client = [mariadb.program("mariadb"), "--no-defaults", "-h127.0.0.1", f"-P{port}", "-uroot"]
+        client = [
+            program("mariadb", "mariadb"),
+            "--no-defaults",
+            "-h127.0.0.1",
+            f"-P{port}",
+            "-uroot",
+        ]
         load = [*client, "-e", self._load("target.copy")]
         runners = [
             self._ours("headrace copy", source, target, is_right),

@@ -3,7 +3,6 @@
 import getpass
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 import time
@@ -15,19 +14,11 @@ import pymysql
 from pymysql.constants import CLIENT
 
 from headrace.testing import Abilities, Dialect
-from tests.support.servers import free_port, install
+from tests.support.programs import program
+from tests.support.servers import free_port
 from tests.support.targets import Database
 
 IS_MYSQL = "MYSQLD" in os.environ
-
-_CONDA_PREFIX = Path(tempfile.gettempdir()) / f"headrace-mariadb-{os.getuid()}"
-
-
-def program(name):
-    folders = [os.environ["PATH"], "/usr/sbin", f"{_CONDA_PREFIX}/bin", f"{_CONDA_PREFIX}/scripts"]
-    if not shutil.which(name, path=os.pathsep.join(folders)):
-        install(apt="mariadb-server", conda="mariadb", brew="mariadb", prefix=_CONDA_PREFIX)
-    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def connect(url):
@@ -63,8 +54,8 @@ def mariadb(**settings):
             server = [os.environ["MYSQLD"], *common, "--mysqlx=OFF"]
             setup = [*server, "--initialize-insecure"]
         else:
-            server = [program("mariadbd"), *common]
-            setup = [program("mariadb-install-db"), *common, "--skip-test-db"]
+            server = [program("mariadb"), *common]
+            setup = [program("mariadb", "mariadb-install-db"), *common, "--skip-test-db"]
             setup += ["--auth-root-authentication-method=normal"]
         subprocess.run(setup, check=True, capture_output=True)
         settings |= {"port": free_port(), "bind_address": "127.0.0.1", "socket": f"{folder}/socket"}
