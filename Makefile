@@ -25,7 +25,7 @@ lint: $(VENV)/.developing
 	$(BIN)/lint-imports
 
 torture: $(VENV)/.developing
-	TORTURE_ROUNDS=40 TORTURE_SEEDS=3 $(BIN)/pytest -q tests/replication/test_torture.py
+	TORTURE_ROUNDS=40 TORTURE_SEEDS=3 $(BIN)/pytest -q tests/replication/test_torture.py tests/mysql/test_generic.py
 	TORTURE_RUNS=1000 $(BIN)/pytest -q -rP tests/runs/test_workers.py -k each_queued
 
 bench: $(VENV)/.developing $(PEERS)/.installed

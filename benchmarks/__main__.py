@@ -7,13 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 import headrace
-from benchmarks import api, composition, formats, running, shaping, storing, syncing
+from benchmarks import api, composition, formats, mysql, running, shaping, storing, syncing
 from benchmarks.copying import COPIES, Track, sql
 from benchmarks.workloads import workloads
 from tests.support.servers import postgres
 
 WITHOUT_SERVER = {"composition": composition, "formats": formats, "storing": storing}
-RACES = [*COPIES, "sync", "small_tables", *WITHOUT_SERVER, "shaping", "api", "runs"]
+RACES = [*COPIES, "sync", "small_tables", *WITHOUT_SERVER, "shaping", "api", "runs", "mysql"]
 SHAPES = [workload.name for workload in workloads(0)]
 
 parser = argparse.ArgumentParser("make bench ARGS=")
@@ -55,4 +55,7 @@ with postgres(TimeZone="UTC") as server, tempfile.TemporaryDirectory() as name:
         results += api.races(server.url, folder, given.peers, given.rows, given.rounds)
     if "runs" in given.races:
         results += running.races(server.url, folder, given.rounds)
+    if "mysql" in given.races:
+        sizes = given.rows, given.rounds, given.shapes
+        results += mysql.races(server.url, folder, given.peers, *sizes)
 sys.exit(0 if all(results) else "Headrace failed, or its output differs from its input.")

@@ -15,10 +15,6 @@ import psycopg
 from tests.support.programs import program
 
 
-def install(apt, **_):
-    program(apt.removesuffix("-server"))
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -41,6 +41,8 @@ def test_a_run_is_started_and_has_the_shape_of_the_commands(site, cli):
         ({"workflow": "orders", "inputs": {"file": "../runs.sqlite"}}, 422, "inside the folder"),
         ({"workflow": "orders", "overrides": {"write.to": "x.csv"}}, 422, "overrides"),
         ({"workflow": "orders", "steps": []}, 422, "steps"),
+        ({"workflow": "orders", "inputs": {"minimum": "1e400"}}, 422, "over 38 digits"),
+        ('{"workflow": "orders", "inputs": {"minimum": 1e99999999999999999999}}', 422, "send JSON"),
         ("[" * 100_000, 422, "send JSON"),
         ("x" * (2 << 20), 413, "1 MB"),
     ],
@@ -130,7 +132,9 @@ def test_a_session_needs_its_pages_proof(site):
             assert session.post("/workflows/orders", data=sent).status_code == 403
         assert session.post("/api/runs", json={"workflow": "orders"}).status_code == 403
         assert session.post("/workflows/orders", data={"csrf": proof}).status_code == 303
+        kept = dict(session.cookies)
         session.post("/logout", data={"csrf": proof})
+        session.cookies.update(kept)
         assert session.get("/api/runs").status_code == 401
 
 
@@ -156,6 +160,21 @@ def test_syncs_show_each_tables_rows_and_changes(site):
         "note" in table["schema_changes"][0]["change"]
         and "1 inserted" in site.api.get("/syncs").text
     )
+
+
+def test_a_defaults_secrets_are_not_shown_and_a_mistyped_step_is(site):
+    urls = (
+        '{a: "postgresql://u:s3cret@${env.HIDDEN}/db", b: "https://example.com/?api_key=s3cret-b"}'
+    )
+    files(
+        site.flows,
+        keys_yaml=f"{{inputs: {urls}, steps: [sql: SELECT 1]}}",
+        raed_yaml="steps: [raed: a]",
+    )
+    eventually(lambda: "raed.yaml:1: no step" in site.api.get("/").text)
+    id = site.finish("keys")["id"]
+    for url in ("/api/workflows", "/workflows/keys", f"/api/runs/{id}", f"/runs/{id}"):
+        assert "s3cret" not in site.api.get(url).raise_for_status().text
 
 
 def test_without_a_token_one_is_made_and_printed_as_a_link():

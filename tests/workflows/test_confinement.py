@@ -10,6 +10,7 @@ from tests.support.runs import files
 
 ESCAPES = ["/etc/a.csv", "../a.csv", "a/../../a.csv", "~/a.csv", "link/a.csv", "*/../../*.csv"]
 ESCAPES += ["-", ".env", "steps_here.py", "a.YAML", "sqlite:///a.db", "http://127.0.0.1:1/a.csv"]
+ESCAPES += ["l*/outside.csv", "lin[k]/*.csv", "sub", "a.yam[l]", "alias.csv", "prepare.sql"]
 USES = {
     "a_yaml": "{inputs: {x: ''}, steps: [read: '${input.x}']}",
     "b_yaml": "{inputs: {x: ''}, connections: {c: '${input.x}'}, steps: [sql: SELECT 1, write: c]}",
@@ -26,6 +27,11 @@ def _folder(_in_a_scratch_folder, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     files(**USES)
     Path("flows/link").symlink_to("..")
+    Path("flows/sub").mkdir()
+    for name in ("outside.csv", "flows/.env", "flows/.hidden.csv"):
+        Path(name).touch()
+    Path("flows/sub/a.csv").symlink_to("../../outside.csv")
+    Path("flows/alias.csv").symlink_to(".hidden.csv")
 
 
 def confined(file, value):
@@ -48,6 +54,7 @@ def test_an_input_stays_in_the_folder_wherever_it_is_used(file):
         ("postgresql://db/${input.x}", "shop", ["shop?host=other", "a@b"]),
         ("postgresql://${input.x}/shop", None, ["db"]),
         ("https://example.com/${input.x}", "a/../b", [".."]),
+        ("scripts/${input.x}.sql.csv", "a", [".a", "../a"]),
         ("https://${input.x}/a", None, ["example.com"]),
         ("sqlite:///${input.x}", "a.db", ["/tmp/a.db", "../a.db"]),
     ],
@@ -70,4 +77,10 @@ def test_a_workflow_may_allow_more_and_other_inputs_are_free():
     Path("outside.csv").write_text("n\n1\n")
     for file in ("a.yaml", "g.py"):
         assert confined(file, "../outside.csv").run().to_pylist() == [{"n": 1}]
+    files(h_py="import headrace as hr\n@hr.workflow\ndef w(x: str): return hr.sql('SELECT $x')")
+    for prose in ("...and so", "ann@example.com", "", "x" * 5000):
+        confined("h.py", prose)
+    files(c_yaml="{inputs: {x: 80}, steps: [read: 'http://example.com:${input.x}/a']}")
+    with pytest.raises(hr.UsageError, match="inside the folder"):
+        confined("c.yaml", "22")
     assert confined("b.yaml", "/etc/passwd").run().to_pylist() == [{"x": "/etc/passwd"}]

@@ -110,7 +110,11 @@ class Run:
     @contextmanager
     def _running(self) -> Iterator[None]:
         context, run = self.context, self._run
-        run.inputs = {name: context.mask(str(value)) for name, value in context.inputs.items()}
+        run.inputs = {
+            name: context.mask(str(value).lower() if isinstance(value, bool) else str(value))
+            for name, value in context.inputs.items()
+            if value is not None
+        }
         run.start()
         around = ExitStack()
         try:

@@ -148,6 +148,15 @@ def _retry(command: Retry) -> Record:
         return execution.run_again(store, run, request, command.watch or Watch())
 
 
+class OvertakenRunError(HeadraceError):
+    def __init__(self, id: str, later: str) -> None:
+        self.reason = (
+            f"run {id} did a part of its work, and run {later} has since done all of it with the "
+            "same inputs. Doing the rest could repeat rows."
+        )
+        super().__init__(f"{self.reason} If that is meant, add --anyway")
+
+
 def _refuse_if_overtaken(store: Store, run: Record) -> None:
     """What is left of its work assumes a state of things that a later run has replaced."""
     if run.lane is None or not store.database.rows(
@@ -157,10 +166,7 @@ def _refuse_if_overtaken(store: Store, run: Record) -> None:
     alike = Where("workflow = ? AND status = 'completed' AND lane = ?", (run.workflow, run.lane))
     alike = alike.also("inputs = ? AND finished_at > ?", json.dumps(run.inputs), run.finished_at)
     for later in store.records(alike, 1, brief=True):
-        raise HeadraceError(
-            f"run {run.id} did a part of its work, and run {later.id} has since done all of it "
-            "with the same inputs. Doing the rest could repeat rows. If that is meant, add --anyway"
-        )
+        raise OvertakenRunError(run.id, later.id)
 
 
 def _queue_again(store: Store, run: Record, stored: Request, current: bool) -> Record:

@@ -86,7 +86,7 @@ def start_run(
         new = models.NewRun.model_validate(json.loads(request.state.body, parse_float=Decimal))
     except ValidationError as error:
         raise RequestValidationError(error.errors()) from None
-    except (ValueError, RecursionError):
+    except (ValueError, ArithmeticError, RecursionError):
         raise UsageError('send JSON, such as {"workflow": "orders", "inputs": {}}') from None
     run = folder.submit(new.workflow, new.inputs, idempotency_key or new.idempotency_key)
     return _json(run.as_json(), 201, {"Location": f"/api/runs/{run.id}"})
@@ -98,12 +98,15 @@ def show_run(id: str) -> Response:
 
 
 @router.post("/runs/{id}/{action}", response_model=models.Run)
-def act_on_run(id: str, action: Action, folder: Served, current: bool = False) -> Response:
+def act_on_run(
+    id: str, action: Action, folder: Served, current: bool = False, anyway: bool = False
+) -> Response:
     """A move that the run's status does not allow is a 409. A retry is queued.
 
-    With `current` it runs the workflow's file as it is now.
+    With `current` it runs the workflow's file as it is now, and with `anyway` even if a later run
+    has done the same work.
     """
-    return _json(folder.act(id, action, current=current).as_json())
+    return _json(folder.act(id, action, current=current, anyway=anyway).as_json())
 
 
 @router.get("/runs/{id}/rejects", response_model=list[dict[str, str | None]])

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.flow.drawing import outline
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import UnknownNameError
-from headrace.flow.secrets import masked, passwords_in, secrets_in_environment
+from headrace.flow.secrets import masked, secrets_in_environment
 from headrace.flow.state import now
 from headrace.runs.commands import Cancel, Pause, Resume, Retry, Submit
 from headrace.runs.dispatch import Message, dispatch
@@ -21,6 +22,7 @@ from headrace.runs.workers.catalog import Entry
 from headrace.runs.workers.child import Setup
 from headrace.runs.workers.children import apart
 from headrace.runs.workers.worker import Worker
+from headrace.workflows.concealing import HIDDEN, without_url_secrets
 from headrace.workflows.inputs import Input
 from headrace.workflows.loading import load
 from headrace.workflows.request import Request
@@ -33,16 +35,28 @@ _ACTIONS: dict[str, Callable[[str], Message[Record]]] = {
     "resume": Resume,
 }
 _SECONDS_TO_SETTLE = 5
+_SECONDS_TO_CHECK_AGAIN = 10
 
 
 class UnknownWorkflowError(HeadraceError):
     """One that the folder does not have."""
 
 
+class _Check(NamedTuple):
+    entry: Entry
+    outline: "Future[Outline | None]"
+    made_at: float
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() > self.made_at + _SECONDS_TO_CHECK_AGAIN
+
+
 class Folder:
     def __init__(self, worker: Worker, setup: Setup) -> None:
         self._worker, self._catalog, self._setup = worker, worker.catalog, setup
-        self._outlines: dict[Path, tuple[Entry, Outline]] = {}
+        self._checks: dict[Path, _Check] = {}
+        self._checker = ThreadPoolExecutor(1, "headrace-check")
 
     @property
     def path(self) -> Path:
@@ -54,9 +68,12 @@ class Folder:
 
     @property
     def troubles(self) -> list[str]:
-        return [
-            text.replace(f"{self.path}/", "") for text in self._catalog.troubles.copy().values()
-        ]
+        """The steps are checked in the background, so a mistake in them shows a moment later."""
+        checks = {entry.path: self._check(entry) for entry in self.entries.values()}
+        found = {
+            p: str(one.exception()) for p, one in checks.items() if one.done() and one.exception()
+        }
+        return list(map(self._plain, (found | self._catalog.troubles).values()))
 
     @property
     def entries(self) -> dict[str, Entry]:
@@ -87,10 +104,40 @@ class Folder:
         }
 
     def outline(self, entry: Entry) -> Outline:
-        if self._outlines.get(entry.path, [None])[0] is not entry:
-            drawn = apart(partial(_outline_of, entry.path), entry.path, self._setup)
-            self._outlines[entry.path] = entry, drawn
-        return self._outlines[entry.path][1]
+        check = self._check(entry)
+        try:
+            # One that is still in line is made here and now.
+            drawn = check.result() if check.done() or check.running() else self._outline(entry)
+        except UsageError as error:
+            raise UsageError(self._plain(str(error))) from None
+        if drawn is None:
+            raise UsageError("Its steps depend on its inputs. Each run's page shows them")
+        return drawn
+
+    def close(self) -> None:
+        self._checker.shutdown(wait=False, cancel_futures=True)
+
+    def _check(self, entry: Entry) -> "Future[Outline | None]":
+        old = self._checks.get(entry.path)
+        if old is None or old.entry is not entry:
+            made = self._checker.submit(self._outline, entry)
+            self._checks[entry.path] = _Check(entry, made, time.monotonic())
+        elif old.outline.done() and old.outline.exception() and old.is_stale:
+            # The mistake may have been in a module. It stands until the new check has ended.
+            self._checks[entry.path] = old._replace(made_at=time.monotonic())
+            self._checker.submit(self._outline, entry).add_done_callback(
+                partial(self._renew, entry)
+            )
+        return self._checks[entry.path].outline
+
+    def _renew(self, entry: Entry, outline: "Future[Outline | None]") -> None:
+        self._checks[entry.path] = _Check(entry, outline, time.monotonic())
+
+    def _outline(self, entry: Entry) -> Outline | None:
+        return apart(partial(_outline_of, entry.path), entry.path, self._setup)
+
+    def _plain(self, message: str) -> str:
+        return message.replace(f"{self.path}/", "")
 
     def submit(self, name: str, inputs: Mapping[str, Any], key: str | None) -> Record:
         path = self.entry(name).path
@@ -99,7 +146,7 @@ class Folder:
             # Checking it imports the user's code, which must not stay in this process.
             return apart(partial(dispatch, command), path, self._setup)
         except UsageError as error:
-            raise UsageError(str(error).replace(f"{self.path}/", "")) from None
+            raise UsageError(self._plain(str(error).partition(". Give it: --input")[0])) from None
 
     def owns(self, run: Record) -> bool:
         return run.lane is not None and self.lanes.get(run.workflow) in (run.lane, run.home)
@@ -111,14 +158,14 @@ class Folder:
         request = replace(Request(**run.request), file=str(self.entry(run.workflow).path))
         return not request.is_python and request.has_changed()
 
-    def act(self, id: str, action: str, *, current: bool = False) -> Record:
+    def act(self, id: str, action: str, *, current: bool, anyway: bool) -> Record:
         run = dispatch(ShowRun(id))
         if action == "retry" and not self.owns(run):
             raise HeadraceError(
                 f"run {run.id} is of no workflow in this folder. "
                 f"Retry it with `headrace runs retry {run.id}`"
             )
-        retry = Retry(run.id, queue=True, current=current)
+        retry = Retry(run.id, queue=True, current=current, anyway=anyway)
         return dispatch(retry if action == "retry" else _ACTIONS[action](run.id))
 
 
@@ -128,16 +175,17 @@ def next_tick(entry: Entry) -> datetime | None:
 
 def _described_input(name: str, one: Input) -> dict[str, Any]:
     default = one.default.text("default") if one.default else None
-    if default and "${" not in default:
-        default = "***" if one.type == "secret" else masked(default, passwords_in(default))
+    if default and one.type == "secret" and "${" not in default:
+        default = HIDDEN
+    default = default and without_url_secrets(default)
     about = {"name": name, "type": one.type, "required": one.required}
     return {**about, "default": default, "help": one.help}
 
 
-def _outline_of(path: Path) -> Outline:
+def _outline_of(path: Path) -> Outline | None:
     workflow = load(Request.of_file(path, {}), whole=False)
     if workflow.unknown and path.suffix.lower() == ".py":
-        raise UsageError("Its steps depend on its inputs. Each run's page shows them")
+        return None
     nodes, edges = outline(workflow.step)
     secrets = secrets_in_environment() | dict(workflow.secrets)
     return [(id, label, masked(about, secrets)) for id, label, about in nodes], edges

@@ -28,6 +28,8 @@ class Keys:
 
     def __init__(self, token: str, port: int) -> None:
         self._token = token.encode()
+        self.ended: set[str] = set()
+        """The sessions that have logged out since the start."""
         self.cookie = f"headrace-{port}"  # a browser sends a cookie to every port of its host
 
     def is_token(self, given: str) -> bool:
@@ -40,7 +42,7 @@ class Keys:
     def is_session(self, given: str) -> bool:
         claim, _, signature = given.rpartition(".")
         is_ours = _same(signature, self._signed("session", claim).encode())
-        return is_ours and time.time() < int(claim.partition(".")[0])
+        return is_ours and given not in self.ended and time.time() < int(claim.partition(".")[0])
 
     def proof(self, session: str) -> str:
         """What a page of ours sends along, and another site cannot know."""

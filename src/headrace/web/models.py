@@ -11,7 +11,7 @@ class NewRun(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     workflow: str = Field(description="The name of one of the folder's workflows")
-    inputs: dict[str, StrictStr | StrictBool | StrictInt | Decimal] = {}
+    inputs: dict[str, StrictStr | StrictBool | StrictInt | Decimal | None] = {}
     idempotency_key: str | None = Field(None, min_length=1, max_length=200)
 
 

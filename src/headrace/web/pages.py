@@ -10,6 +10,7 @@ from fastapi.responses import RedirectResponse, StreamingResponse
 
 from headrace.flow.errors import UsageError
 from headrace.flow.state import Status
+from headrace.runs.commands import OvertakenRunError
 from headrace.runs.dispatch import dispatch
 from headrace.runs.lifecycle import FINISHED, MOVES
 from headrace.runs.lineage import Lineage
@@ -58,7 +59,9 @@ def _logged_in(request: Request, token: str, then: str) -> Response:
 @router.post("/logout")
 def log_out(request: Request) -> Response:
     response = RedirectResponse("/login", 303)
-    response.delete_cookie(request.app.state.keys.cookie)
+    keys = request.app.state.keys
+    keys.ended.add(request.cookies.get(keys.cookie, ""))
+    response.delete_cookie(keys.cookie)
     return response
 
 
@@ -108,7 +111,7 @@ def _workflow_page(
     try:
         graph, trouble = pictures.graph(*folder.outline(entry)), None
     except UsageError as error:
-        graph, trouble = None, str(error).replace(f"{folder.path}/", "")
+        graph, trouble = None, str(error)
     ended = [run for run in reversed(runs) if run.status in FINISHED]
     return page(
         request,
@@ -178,8 +181,20 @@ def _actions(run: Record, is_own: bool) -> list[str]:
 
 
 @router.post("/runs/{id}/{action}")
-def act(id: str, action: Action, folder: Served, current: bool = False) -> Response:
-    return RedirectResponse(f"/runs/{folder.act(id, action, current=current).id}", 303)
+def act(
+    request: Request,
+    id: str,
+    action: Action,
+    folder: Served,
+    current: bool = False,
+    anyway: bool = False,
+) -> Response:
+    try:
+        done = folder.act(id, action, current=current, anyway=anyway)
+    except OvertakenRunError as error:
+        again = f"?{request.url.include_query_params(anyway=True).query}"
+        return page(request, "refusal", 409, code=409, message=error.reason, anyway=again)
+    return RedirectResponse(f"/runs/{done.id}", 303)
 
 
 @router.get("/runs/{id}/rejects.{format}")

@@ -87,4 +87,5 @@ def serving(folder: Folder, token: str, host: str, port: int) -> Iterator[str]:
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
         server.should_exit = True
+        folder.close()
         thread.join(2 * _SECONDS_TO_END)

@@ -17,6 +17,10 @@ _ALERTS = re.compile(r"""alerts\s*=\s*(\[[^=]*\]|"[^"]*"|'[^']*')""")
 def concealed(text: str, known: Collection[str], *, is_python: bool) -> str:
     """`known` are the secrets that its steps have named."""
     text = _without_assigned(text) if is_python else _without_values(text)
+    return without_url_secrets(text, known)
+
+
+def without_url_secrets(text: str, known: Collection[str] = ()) -> str:
     in_urls = [secret for url in _URL.findall(text) for secret in secrets_in_url(url)]
     for secret in sorted({*known, *in_urls}, key=len, reverse=True):
         if secret.strip("*") and "${" not in secret:

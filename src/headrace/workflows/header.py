@@ -53,6 +53,8 @@ class Header:
         entries = root.settings("a workflow", KEYS, "key")
         declared = entries["inputs"].mapping("inputs") if "inputs" in entries else {}
         texts = {key: entries[key].text(key) for key in ("name", "description") if key in entries}
+        if texts.get("name", "").strip() in (".", ".."):
+            raise entries["name"].error("a name needs more than dots")
         return Header(
             name=texts.get("name", "").strip() or default_name,
             description=texts.get("description", ""),

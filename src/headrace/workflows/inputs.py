@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
-from headrace.flow.errors import UsageError
+from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.names import UnknownNameError, require
 from headrace.flow.secrets import is_secret_name, passwords_in, without_password
 from headrace.workflows.confinement import Confined, joined
@@ -19,6 +19,7 @@ from headrace.workflows.document import Node, flag_of
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
 INPUT_SETTINGS = ["default", "type", "required", "help", "anywhere"]
+_MOST_DIGITS = 38
 _NUMBER = r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?"
 
 
@@ -26,6 +27,10 @@ def _number(text: str) -> int | Decimal:
     number = Decimal(text)
     if not number.is_finite():
         raise ValueError(text)
+    exponent = int(number.as_tuple().exponent)
+    if max(number.adjusted() + 1, 0) + max(-exponent, 0) > _MOST_DIGITS:  # SQL would round it
+        raise UsageError(f"has over {_MOST_DIGITS} digits")
+    number = Decimal(f"{number:f}")
     return int(text) if re.fullmatch(r"[+-]?\d+", text) else number
 
 
@@ -37,7 +42,7 @@ def _timestamp(text: str) -> datetime:
 
 TYPES: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["text", "secret"], lambda text: "".join(text)),  # no longer confined
-    "integer": int,
+    "integer": lambda text: int(_number(str(int(text)))),
     "number": _number,
     "boolean": flag_of,
     "date": date.fromisoformat,
@@ -60,8 +65,10 @@ def evident_type(node: Node) -> str:
 def typed(name: str, text: str, type: str) -> Any:
     try:
         return TYPES[type](text)
+    except UsageError as error:
+        raise UsageError(f"{name} {error}") from None
     except (ValueError, ArithmeticError):
-        raise UsageError(f"{name} is of type {type}, and {text!r} is not") from None
+        raise UsageError(f"{name} is of type {type}, and {excerpt(text)} is not") from None
 
 
 def as_text(value: object) -> str:
@@ -142,12 +149,14 @@ class Inputs:
                     raise one.node.error(str(error)) from None
                 self.unknown[name] = str(error)
                 continue
-            if isinstance(text, Confined) and not one.anywhere and one.type in ("text", "secret"):
-                self.confined[name] = text
+            self.secrets = passwords_in(text) | self.secrets
             if one.type == "secret":
                 self.secrets.setdefault(text, "***")
             with one.node.blamed():
                 self.values[name] = typed(f"input {name!r}", text, one.type)
+            if isinstance(text, Confined) and not one.anywhere:
+                plain = as_text(self.values[name])
+                self.confined[name] = text if plain == text else Confined.given(plain)
 
     @property
     def names(self) -> list[str]:

@@ -141,15 +141,17 @@ def python_workflow(request: Request, inputs: Inputs, whole: bool) -> Workflow:
         raise UsageError("--set changes the options in a YAML file. In Python, make them inputs")
     declared = declared_in(request)
     inputs.settle(declared.header.inputs, request.inputs, whole)
-    for text in inputs.confined.values():  # what the code does with it cannot be seen
+    parameters = signature_of(declared.build)[0]
+    hints = {one.name: without_none(one.annotation) for one in parameters}
+    for name, text in inputs.confined.items():  # what the code does with it cannot be seen
         if isinstance(text, Confined) and request.confined_to:
-            check_place(text, request.path.parent, Path(request.confined_to))
+            base, root = request.path.parent, Path(request.confined_to)
+            check_place(text, base, root, may_be_prose=hints.get(name) is not Path)
     limits = {name: declared.settings.get(name) for name in ("rejects", "max_rejects")}
     made = Workflow(declared.header, Step(), inputs.values, inputs.secrets, **limits)  # type: ignore[arg-type]
     if inputs.unknown:
         why = [f"{request.file} is checked in part, since {why}" for why in inputs.unknown.values()]
         return replace(made, unknown=list(inputs.unknown), unchecked=why)
-    hints = {one.name: without_none(one.annotation) for one in signature_of(declared.build)[0]}
     values = dict(inputs.values)
     for name, value in inputs.values.items():
         if value is None:

@@ -42,10 +42,10 @@ class Values:
     def of(self, name: str, node: Node, hint: Any, given: Any = Any) -> Any:
         """`given` is the type of what the step gets."""
         shape = get_origin(without_none(hint))
-        is_special = any(holds(hint, kind) for kind in (PLACE, Step, Callable))
+        is_special = any(holds(hint, kind) for kind in (PLACE, Step, Callable, Path))
         if is_special and shape in (Mapping, dict):
             return self._members(name, node, _inner(hint))
-        if is_special and shape is Sequence:
+        if is_special and shape in (Sequence, list):
             return [self.of(name, item, _inner(hint), given) for item in node.items()]
         if holds(hint, PLACE):
             return self.place(node)
@@ -56,7 +56,8 @@ class Values:
         if hint is object or (name in _JSON_OPTIONS and isinstance(node.value, dict)):
             return self._evident(node)
         text = self._texts(node, is_sql=holds(hint, SQL))
-        if without_none(hint) is Path:
+        if holds(hint, Path):
+            text = self.inputs.expanded(node)
             return self._base(node) / self._allowed(text, self._base(node))
         if name in _PATH_OPTIONS and isinstance(text, str):
             return self._allowed(text, self.folder)
