@@ -11,8 +11,6 @@ from headrace.testing import SinkTests, SourceTests, Target
 from headrace.testing.targets import source_of
 from tests.support.targets import ABILITIES, File
 
-pytest_plugins = ["tests.support.buckets", "tests.support.sftp"]
-
 
 class Remote(Target):
     """Its rows are read from a copy that did not come through Headrace."""

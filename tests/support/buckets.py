@@ -84,7 +84,8 @@ class S3Server:
 
 @contextmanager
 def s3():
-    weed = conda_program("seaweedfs", "weed")
+    # 4.18 holds back writes for its first 15 seconds, and has no flag against that.
+    weed = conda_program("seaweedfs=4.09", "weed")
     services = ["master", "volume", "filer", "s3"]
     names = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
     with ExitStack() as probes:  # all at once, so that they differ
