@@ -2,6 +2,8 @@ from functools import reduce
 from operator import rshift
 from pathlib import Path
 
+import pytest
+
 import headrace as hr
 
 
@@ -33,9 +35,36 @@ def test_a_changed_file_is_merged_again_and_never_appended_again(database):
     assert database.texts() == [("1", "b")]
 
 
-def test_a_folder_may_be_drained_or_get_an_empty_file(database):
+@pytest.mark.parametrize("format", ["csv", None])
+@pytest.mark.parametrize("left", ["README.md", "b.csv.part"])
+def test_what_stays_in_a_drained_folder_is_no_data(format, left):
     def loaded():
-        reading = hr.read("in", format="csv", only_new=True, types={"n": "integer"})
+        reading = hr.read("in", format=format, only_new=True, delimiter=";")
+        return (reading >> hr.write("a.sqlite", table="t", mode="append")).run().rows
+
+    Path("in").mkdir()
+    Path("in/a.csv").write_text("id\n1\n")
+    Path("in", left).write_text("id\n2\n")
+    assert loaded() == 1
+    Path("in/a.csv").unlink()
+    assert loaded() == 0
+    Path("in", left).rename("in/b.csv")
+    assert loaded() == 1
+
+
+def test_a_folder_of_files_with_another_extension_is_not_drained():
+    Path("in").mkdir()
+    step = hr.read("in", format="csv", only_new=True)
+    step >>= hr.write("a.sqlite", table="t", mode="append")
+    for name in "ab":
+        Path(f"in/{name}.txt").write_text("id\n1\n")
+        assert step.run().rows == 1
+
+
+@pytest.mark.parametrize(("source", "format"), [("in", "csv"), ("in", None), ("in/*", None)])
+def test_a_folder_may_be_drained_or_get_an_empty_file(database, source, format):
+    def loaded():
+        reading = hr.read(source, format=format, only_new=True, types={"n": "integer"})
         step = reading >> hr.where("n > 0") >> database.sink(mode="append")
         return step.run(rejects="in/bad.csv").rows
 

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.connectors.files import hive, partitioning
+from headrace.connectors.files import hive, manifest, partitioning
 from tests.support.files import read
 
 ODD = [None, "", " ", "00501", "501", "..", "../../x", "/", "a=b", "%2F", "é*", "NULL", hive.NULL]
@@ -155,6 +155,19 @@ def test_a_killed_load_publishes_nothing():
                     read(source)
         write(ROWS, "in/t", mode="append", partition_by="k")
         assert not Path("in/t/k=z").exists()
+
+
+def test_a_load_that_fails_after_its_files_are_written_removes_them(monkeypatch):
+    write(ROWS, partition_by="k")
+    before = files()
+
+    def disk_is_full(self):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(manifest.Manifest, "encoded", disk_is_full)
+    with fails("No space left"):
+        write(ROWS, mode="append")
+    assert files() == before
 
 
 def test_files_of_others_are_left_alone():

@@ -1,10 +1,13 @@
 """Files in a bucket and on an SFTP server."""
 
+import dataclasses
+import functools
 import os
 import random
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,15 +17,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from headrace.connectors.files.stores import filesystem_of, lease, ranges, remote, s3
+from headrace.connectors import registry
+from headrace.connectors.files.options import UncheckedOptions
+from headrace.connectors.files.stores import filesystem_of, lease, ranges, remote, s3, sftp
 from headrace.connectors.files.stores.bucket import SpoolingBucket
 from headrace.connectors.location import Location
 from headrace.connectors.preview import preview_of
 from headrace.testing import Target
 from tests.support.buckets import KEY, SECRET
 from tests.support.files import read
-
-pytest_plugins = ["tests.support.buckets", "tests.support.sftp"]
 
 ROWS = [{"id": 1, "zip": "00501"}, {"id": 2, "zip": None}]
 
@@ -46,20 +49,21 @@ class Place:
 
 
 @pytest.fixture(params=["s3", "sftp"])
-def place(request):
+def place(request, monkeypatch):
     if request.param == "s3":
         url = request.getfixturevalue("bucket")
         return Place(url, request.getfixturevalue("s3_server").fs, url.removeprefix("s3://"))
     from fsspec.implementations.local import LocalFileSystem
 
+    monkeypatch.setattr(sftp, "TICK_SECONDS", 0)
     url = request.getfixturevalue("sftp_folder")
     return Place(url, LocalFileSystem(), Path(urlsplit(url).path))
 
 
 @pytest.fixture
 def short_leases(monkeypatch):
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.3)
-    monkeypatch.setattr(lease, "_LONGEST_PAUSE", 0.1)
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "_LONGEST_PAUSE", 0.02)
 
 
 def write(to, rows, **options):
@@ -70,6 +74,7 @@ def fails(match):
     return pytest.raises(hr.StepError, match=match)
 
 
+@functools.cache
 def noise(megabytes):
     source = random.Random(1)
     return pa.table({"v": ["a" + source.randbytes(512).hex() for _ in range(megabytes << 10)]})
@@ -109,6 +114,48 @@ def test_globs_and_folders(place):
     for absent in ("in/*.tsv", "out.csv", "out/"):
         with fails(f"there is no file .*{absent[-4:]}"):
             read(f"{place.url}/{absent}")
+
+
+def test_a_folder_takes_the_options_of_the_format_that_it_holds(place):
+    place.put("in/a.csv", b"a|b\n1|2\n")
+    assert read(f"{place.url}/in", delimiter="|", types="b:text").rows == [{"a": 1, "b": "2"}]
+    with fails("no option 'sheet' in a CSV source"):
+        read(f"{place.url}/in", sheet="x")
+    with fails("in is a folder, not a file"):
+        write(f"{place.url}/in", ROWS, format="csv")
+
+
+def test_no_option_of_a_format_is_refused_before_the_format_is_known():
+    formats = [registry.connector_for(Location.of("a"), name) for name in registry._FILES]
+    names = {field.name for format in formats for field in dataclasses.fields(format.read_options)}
+    assert names == {field.name for field in dataclasses.fields(UncheckedOptions)}
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_links(sftp_folder, is_remote):
+    folder = Path(urlsplit(sftp_folder).path)
+    write(f"{sftp_folder}/in/2024/a.csv", ROWS[:1])
+    write(f"{sftp_folder}/out/b.csv", ROWS[1:])
+    links = {"in/0": "2024", "in/more": "../out", "out/loop": ".", "now.csv": "out/b.csv"}
+    for link, target in links.items():
+        (folder / link).symlink_to(target)
+    root = sftp_folder if is_remote else folder
+    for source in ("in", "in/*/*.csv"):
+        files = read(f"{root}/{source}", source_column="file").column("file")
+        assert files == [f"{root}/in/2024/a.csv", f"{root}/in/more/b.csv"]
+    write(f"{root}/now.csv", ROWS[1:], mode="append")
+    assert (folder / "now.csv").is_symlink()
+    assert read(folder / "out/b.csv").column("id") == [2, 2]
+
+
+def test_only_new_misses_no_change_within_one_second_of_sftp(sftp_folder, monkeypatch):
+    step = hr.read(f"{sftp_folder}/*.csv", only_new=True)
+    step >>= hr.write("a.sqlite", table="t", key="id")
+    time.sleep(1.02 - time.time() % 1)  # so that both would be of one second
+    for value in "ab":
+        Path(urlsplit(sftp_folder).path, "a.csv").write_text(f"id,v\n1,{value}\n")
+        assert step.run().rows == 1
+        monkeypatch.setattr(sftp, "TICK_SECONDS", 0)  # the last run need not wait
 
 
 def test_only_new(place):
@@ -176,7 +223,7 @@ def staged(load, rows, context):
 def test_a_failed_write_leaves_no_parts(bucket, s3_server):
     context, name = hr.Context(), bucket.split("/")[2]
     with Target(f"{bucket}/a.csv").begin(context) as load:
-        staged(load, noise(9), context)
+        staged(load, noise(11), context)
         assert s3_server.fs.list_multipart_uploads(name)
     assert not s3_server.fs.list_multipart_uploads(name)
     assert not s3_server.fs.exists(f"{bucket}/a.csv")
@@ -195,7 +242,7 @@ def test_a_killed_write_publishes_nothing_and_its_turn_expires(place, short_leas
     assert subprocess.run([sys.executable, "-c", KILLED, url]).returncode == 9
     assert read(place.url).rows == ROWS
     with fails("still locked"):
-        write(url, ROWS, mode="append", lock_timeout=0.1)
+        write(url, ROWS, mode="append", lock_timeout=0)
     write(url, ROWS, mode="append")
     assert (read(url).rows, place.names()) == (ROWS * 2, ["a.csv"])
 
@@ -204,7 +251,7 @@ def test_a_living_run_keeps_its_turn(bucket, short_leases, monkeypatch):
     monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.02)
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.6)
     with Target(f"{bucket}/a.csv").begin(hr.Context()), fails("still locked"):
-        write(f"{bucket}/a.csv", ROWS, lock_timeout=1.2)
+        write(f"{bucket}/a.csv", ROWS, lock_timeout=0.9)
 
 
 @pytest.mark.parametrize("looks_first", [True, False])
@@ -246,7 +293,7 @@ def test_a_commit_whose_answer_is_lost_counts(bucket, monkeypatch):
 
 
 def test_a_bucket_whose_library_uploads_whole_files(bucket):
-    """As those of Google and Azure do, for which the tests have no server."""
+    """As those of Google and Azure do, for which the tests start no server."""
 
     class Spooling(SpoolingBucket):
         library, version_key = s3.S3.library, "ETag"
@@ -305,6 +352,9 @@ def test_the_file_system_of_a_location(place):
     ("location", "options", "message"),
     [
         ("s3://key:s3cret@tests/a.csv", {}, "Keys go into the environment"),
+        ("s3://tests/a.csv?sig=s3cret", {}, "Tokens go into storage_options"),
+        ("s3://tests/a/../a.csv", {}, r"no empty name, \. or \.\."),
+        ("sftp://127.0.0.1/a.csv", {"storage_options": "key_filename=k"}, "there is no file k$"),
         ("s3://tests/a.duckdb", {}, "must be on this machine"),
         ("s3://tests/a.csv", {"endpoint": "localhost:9000"}, "endpoint must be a URL"),
         ("s3://no-such-bucket/a.csv", {}, "there is no file s3://no-such-bucket/a.csv"),

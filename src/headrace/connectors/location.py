@@ -19,6 +19,7 @@ _USUAL_DRIVER = re.compile(
     r"|pymysql|mysqldb|mysqlconnector|mariadbconnector|cymysql|aiomysql|asyncmy)$"
 )
 _MISTYPED_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9]+)(?:\+\w+)?:/(?!/)")
+_QUERY = re.compile(r"\?[\w-]+=")
 _FILE_SCHEMES = ("sqlite", "duckdb")
 REMOTE_SCHEMES = {
     "s3": "s3",
@@ -146,6 +147,9 @@ def naturally(path: Path | str) -> tuple[list[Any], str]:
 
 
 def _url(scheme: str, rest: str) -> Location:
+    if scheme in REMOTE_SCHEMES and _QUERY.search(rest.partition("/")[2]):
+        # As part of a file's name, a token would be shown, and a version would go unheeded.
+        raise UsageError(f"{scheme}:// takes no ?name=value. Tokens go into storage_options")
     if scheme not in _FILE_SCHEMES:
         return Location(f"{scheme}://{rest}", scheme)
     if not rest.startswith("/") or rest in ("/", "/:memory:"):

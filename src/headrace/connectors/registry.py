@@ -54,9 +54,9 @@ def connector_for(location: Location, format: str | None = None) -> Connector:
         if format:
             raise UsageError(f"{location} is a database, so it takes no format")
         return _of_scheme(location.scheme)
-    if not format and _shows_its_format_later(location):
+    if not (format := format or _format_of(location)):
         return _loaded("files.any_format:AnyFormat")
-    name, dot, packing = (format or _format_of(location)).lower().partition(".")
+    name, dot, packing = format.lower().partition(".")
     name = require(_OTHER_NAMES.get(name, name), _FORMATS, "format")
     codec = CODECS[require(dot + packing, CODECS, "compression")] if dot else location.codec
     if name in _FILES:
@@ -101,13 +101,15 @@ def is_file_of(file: Location, connector: Connector) -> bool:
     )
 
 
-def format_among(files: Iterable[Location], location: Location) -> str:
-    """The one format of the files in a folder, or of a glob."""
+def format_among(files: Iterable[Location], location: Location) -> str | None:
+    """The one format of the files in a folder, or of a glob, if any has a known one."""
     found = sorted({name for file in files if (name := format_by_suffix(file.suffix))})
-    if len(found) == 1:
-        return found[0]
-    what = f"files of several formats: {listed(found)}" if found else "no file of a known format"
-    raise UsageError(f"{location} holds {what}. Use a glob such as '*.csv', or set the format")
+    if len(found) > 1:
+        raise UsageError(
+            f"{location} holds files of several formats: {listed(found)}. "
+            "Use a glob such as '*.csv', or set the format"
+        )
+    return found[0] if found else None
 
 
 def _loaded(found: str, *arguments: object) -> Connector:
@@ -126,23 +128,20 @@ def _loaded(found: str, *arguments: object) -> Connector:
     return connector
 
 
-def _shows_its_format_later(location: Location) -> bool:
-    """A remote folder is not looked into before the run, and a new one has nothing in it."""
-    if location.suffix in _EXTENSIONS:
-        return False
-    is_new = location.text.endswith("/") and not (location.is_folder and location.files())
-    return location.is_remote or is_new
-
-
-def _format_of(location: Location) -> str:
+def _format_of(location: Location) -> str | None:
+    """None if only the run can tell: for a remote folder, or one that is new or empty."""
     if location.suffix in _EXTENSIONS:
         return _EXTENSIONS[location.suffix]
+    if location.is_remote:
+        return None
     if location.path is None:
         return "csv"
     if location.suffix == ".db":
         return "duckdb" if _starts_like_duckdb(location) else "sqlite"
     if location.is_many:
         return format_among(location.files(), location)
+    if location.text.endswith("/"):
+        return None
     raise UsageError(
         f"cannot tell the format of {location} from its name. "
         f"Set the format option to one of: {', '.join(_FORMATS)}"

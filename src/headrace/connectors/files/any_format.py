@@ -1,4 +1,4 @@
-"""A folder or a remote glob whose name does not give its format."""
+"""A folder or a glob whose format only the run can tell."""
 
 from contextlib import AbstractContextManager
 
@@ -6,7 +6,7 @@ from headrace.connectors.contract import Connector, Load
 from headrace.connectors.files.folder import FolderTable, format_named
 from headrace.connectors.files.format import Format, PartitioningOptions
 from headrace.connectors.files.manifest import manifest_in
-from headrace.connectors.files.options import FileReadOptions
+from headrace.connectors.files.options import UncheckedOptions
 from headrace.connectors.files.stores import store_of
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
@@ -15,14 +15,12 @@ from headrace.table.plan import Table
 
 
 class AnyFormat(Connector):
-    """It has the options that all formats share. The others need `format`."""
-
     name = "formatless"
     guarantee = Format.guarantee
-    read_options = FileReadOptions
+    read_options = UncheckedOptions
     write_options = PartitioningOptions
 
-    def read(self, location: Location, options: FileReadOptions, context: Context) -> Table:
+    def read(self, location: Location, options: UncheckedOptions, context: Context) -> Table:
         return FolderTable(None, location, options)
 
     def begin(

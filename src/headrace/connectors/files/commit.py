@@ -18,6 +18,7 @@ def locked(store: Store, path: str, seconds: float, context: Context) -> Iterato
 class Commit:
     def __init__(self, store: Store, path: str, draft: Draft, context: Context) -> None:
         self.draft, self._store, self._path, self._context = draft, store, path, context
+        self.may_have_published = False
         self._look()
         # A killed run may not know whether it replaced the file.
         context.receipts.settle(store.url(path), self._stamp)
@@ -34,6 +35,7 @@ class Commit:
         name, after, context = self._store.url(self._path), self.draft.seal(), self._context
         context.checkpoint()
         with context.uninterrupted(), replacing(name, self._stamp, after, loaded, context):
+            self.may_have_published = True
             self.draft.commit(self.replaced)
         return loaded
 

@@ -17,7 +17,8 @@ from headrace.connectors.files.manifest import Manifest, manifest_around, owner_
 from headrace.connectors.files.source import Input, changed
 from headrace.connectors.files.table import FileTable, without_rows
 from headrace.connectors.location import Location
-from headrace.connectors.registry import connector_for, format_among, is_file_of
+from headrace.connectors.options import checked_options
+from headrace.connectors.registry import connector_for, format_among, format_by_suffix, is_file_of
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import listed
@@ -39,14 +40,15 @@ class FolderTable(Table):
         format, options = self.format, self.options
         codec = format.codec if format else None
         folder = _Folder(self.location, Listing(self.location, options.storage, codec))
-        if options.only_new and folder.is_drained(context):
+        if options.only_new and folder.is_drained(format, context):
             from headrace.connectors.files.news import kept_columns
 
             if schema := kept_columns(str(self.location), options):
                 return nullcontext(without_rows(schema))
         if format is None:
             format = format_named(folder.format_name(), self.location)
-            options = format.read_options(**vars(options))
+            given = {name: value for name, value in vars(options).items() if value is not None}
+            options = checked_options(format.read_options, given, f"a {format.name} source")
             context.state.details["format"] = format.name
         return folder.table(format, options, context).open(context, final=final)
 
@@ -71,8 +73,22 @@ class _Folder:
                 return
         raise changed(str(location))
 
-    def is_drained(self, context: Context) -> bool:
-        return not self._listing.file and not self._without_rejects(self._files, context)
+    def is_drained(self, format: Format | None, context: Context) -> bool:
+        """What stays behind, such as a README or a half-sent a.csv.part, is no data."""
+        from headrace.connectors.files.news import goes_by_extension
+
+        files = [file.location for file in self._without_rejects(self._files, context).values()]
+        if self._listing.file or not files:
+            return not self._listing.file
+        if format is None:
+            has_own = any(format_by_suffix(file.suffix) for file in files)
+        else:
+            has_own = any(is_file_of(file, format) for file in files)
+        may_skip = self._listing.is_folder and goes_by_extension(str(self._location), has_own)
+        if is_drained := may_skip and not has_own:
+            others = listed([str(file) for file in files])
+            context.notice(f"{self._location}: left out, by their extensions: {others}")
+        return is_drained
 
     def format_name(self) -> str:
         if self._manifest and self._manifest.suffix:
@@ -81,7 +97,9 @@ class _Folder:
             raise UsageError(f"cannot tell the format of {self._location}. Set the format option")
         if not self._files:
             raise self._nothing()
-        return format_among([file.location for file in self._files.values()], self._location)
+        if name := format_among([file.location for file in self._files.values()], self._location):
+            return name
+        raise UsageError(f"{self._location} holds no file of a known format. Set the format option")
 
     def table(self, format: Format, options: Any, context: Context) -> FileTable:
         manifest = self._manifest

@@ -114,9 +114,14 @@ class FolderLoad(StagingLoad):
             kept = {}
         load, folders = new_id(), self._partitions.folders()
         new = [f"{folder}/{self._after.part_name(n, load)}" for n, folder in enumerate(folders)]
-        self._write_parts(new)
-        self._commit.draft.write(structs.replace(self._after, files=(*kept, *new)).encoded())
-        loaded = self._commit.publish(self._loaded())
+        try:
+            self._write_parts(new)
+            self._commit.draft.write(structs.replace(self._after, files=(*kept, *new)).encoded())
+            loaded = self._commit.publish(self._loaded())
+        except BaseException:
+            if not self._commit.may_have_published:
+                self._remove([posixpath.join(self._folder, path) for path in new])
+            raise
         # Only now is it certain that a run which lost its turn cannot publish its files.
         self._remove([file.entry.path for file in {*self._parts.values()} - {*kept.values()}])
         return loaded
@@ -155,15 +160,11 @@ class FolderLoad(StagingLoad):
             self._commit.begin_with(self._before.encoded())
         sizes = self._partitions.sizes
         large = {path: None for path in paths if sizes[posixpath.dirname(path)] > _SMALL_BYTES}
-        try:
-            # The time of a small file is spent waiting, and a large one takes much memory.
-            small = (path for path in paths if path not in large)
-            with closing(mapped(self._write_part, small, _SMALL_AT_ONCE)) as written:
-                for _ in chain(written, map(self._write_part, large)):
-                    self._context.checkpoint()
-        except BaseException:
-            self._remove([posixpath.join(self._folder, path) for path in paths])
-            raise
+        # The time of a small file is spent waiting, and a large one takes much memory.
+        small = (path for path in paths if path not in large)
+        with closing(mapped(self._write_part, small, _SMALL_AT_ONCE)) as written:
+            for _ in chain(written, map(self._write_part, large)):
+                self._context.checkpoint()
 
     def _write_part(self, path: str) -> None:
         with self._store.draft(posixpath.join(self._folder, path)) as draft:

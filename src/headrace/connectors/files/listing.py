@@ -1,7 +1,9 @@
 """The files that a folder, a glob or a remote location stands for."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,32 @@ class Listing:
 
     def files(self) -> dict[str, Input]:
         """By their paths from the root, in the order in which they are read."""
+        files = self._named()
+        return {path: files[path] for path in self._each_once(list(files))}
+
+    def _each_once(self, paths: Sequence[str]) -> Sequence[str]:
+        """Links may lead to a folder by several ways. Its own name counts, or else the shortest."""
+        if len(set(map(posixpath.dirname, paths))) < 2:
+            return paths
+
+        @cache
+        def real(folder: str) -> str:
+            """A name at a time, since a server resolves only so many links in one path."""
+            parent, name = posixpath.split(folder)
+            return self.store.real(posixpath.join(real(parent), name) if folder else self.root)
+
+        def detour(path: str) -> tuple[bool, int]:
+            folder = posixpath.dirname(path)
+            return Path(real(folder)) != Path(real(""), folder), len(folder)
+
+        chosen: dict[tuple[str, str], str] = {}
+        for path in sorted(paths, key=detour):
+            folder, name = posixpath.split(path)
+            chosen.setdefault((real(folder), name), path)
+        kept = set(chosen.values())
+        return [path for path in paths if path in kept]
+
+    def _named(self) -> dict[str, Input]:
         if not self._location.is_remote:
             depth, found = len(Path(self.root).parts), self._location.files()
             return {

@@ -41,17 +41,23 @@ def begin(format: Format, location: Location, options: Any, context: Context) ->
             yield _StreamLoad(format, name, options, context, stack, stream)
             return
         store, path = store_of(location, options.storage)
-        is_partitioned = not store.entry(path) and store.entry(f"{path}/{NAME}")
+        is_file = store.entry(path := store.followed(path))
+        is_partitioned = not is_file and store.entry(f"{path}/{NAME}")
         if by or (is_partitioned and by is not None):
             from headrace.connectors.files.folder_load import FolderLoad
 
             yield FolderLoad(format, name, options, context, stack, store, path)
-        elif is_partitioned or location.is_folder or location.text.endswith("/"):
+        elif _names_a_folder(location) or (not is_file and store.children(path)):
             raise HeadraceError(
                 f"{location} is a folder, not a file. Parquet and CSV fill one with partition_by"
             )
         else:
             yield _FileLoad(format, name, options, context, stack, store, path)
+
+
+def _names_a_folder(location: Location) -> bool:
+    is_bucket = location.is_remote and "/" not in location.text.partition("://")[2]
+    return is_bucket or location.is_folder or location.text.endswith("/")
 
 
 class StagingLoad(Load):

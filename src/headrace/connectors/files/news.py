@@ -26,6 +26,8 @@ def new_among(files: Sequence[Input]) -> Iterator[int]:
         before = json.loads(load.bookmark(name) or "{}")
         if before.get("stamp") != stamp:
             touched[index] = name, stamp, before.get("sha256")
+    for index in touched:
+        files[index].settle()
     with closing(opened(files, list(touched))) as contents:
         for index, data in contents:
             name, stamp, known = touched[index]
@@ -51,6 +53,15 @@ def keep_columns(source: str, options: Any, schema: pa.Schema) -> None:
 def kept_columns(source: str, options: Any) -> pa.Schema | None:
     found = receiving_load("only_new")[0].bookmark(_of_columns(source, options))
     return pa.ipc.read_schema(pa.py_buffer(b64decode(json.loads(found)))) if found else None
+
+
+def goes_by_extension(folder: str, does_now: bool) -> bool:
+    """Whether the folder has ever had a file with its format's extension."""
+    load, name = receiving_load("only_new")[0], f"extensions {json.dumps(folder)}"
+    did_before = bool(load.bookmark(name))
+    if does_now and not did_before:
+        load.keep_bookmark(name, "true")
+    return does_now or did_before
 
 
 def _of_columns(source: str, options: Any) -> str:

@@ -30,6 +30,27 @@ class FileReadOptions(StorageOptions, ReadOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class UncheckedOptions(FileReadOptions):
+    """Those of all formats. The one that the files turn out to have checks them."""
+
+    types: Any = None
+    date_format: Any = None
+    null_values: Any = None
+    decimal: Any = None
+    encoding: Any = None
+    delimiter: Any = None
+    quote: Any = None
+    escape: Any = None
+    header: Any = None
+    header_rows: Any = None
+    skip: Any = None
+    skip_footer: Any = None
+    keep_blank_rows: Any = None
+    sheet: Any = None
+    records: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class InferringOptions(FileReadOptions):
     """For a format whose types are found from its values."""
 

@@ -166,6 +166,9 @@ class Input:
         status = path.stat()
         return str(path), [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
+    def settle(self) -> None:
+        """Wait until any further change would alter that stamp."""
+
     @cached_property
     def size(self) -> int:
         """That of a file among several."""
@@ -203,6 +206,9 @@ class StoredInput(Input):
 
     def identity(self) -> tuple[str, Any]:
         return self.location.text, self.entry.version
+
+    def settle(self) -> None:
+        self._store.settle(self.entry)
 
     @contextmanager
     def open(self) -> Iterator[Bytes]:

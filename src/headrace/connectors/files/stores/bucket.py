@@ -119,11 +119,11 @@ def new_stamp() -> str:
 
 def path_of(location: Location) -> str:
     path = location.text.partition("://")[2].rstrip("/")
-    bucket = path.partition("/")[0]
-    if not bucket or ":" in bucket or set(bucket) & set("*?[") or "//" in path:
+    bucket, *names = path.split("/")
+    if not bucket or ":" in bucket or set(bucket) & set("*?[") or {"", ".", ".."} & {*names}:
         raise UsageError(
-            f"write {location.scheme}://BUCKET/PATH, with no empty name in the path. Keys go into "
-            "the environment or storage_options, and a server's address into endpoint"
+            f"write {location.scheme}://BUCKET/PATH, with no empty name, . or .. in the path. Keys "
+            "go into the environment or storage_options, and a server's address into endpoint"
         )
     return path
 

@@ -26,6 +26,9 @@ class Disk(Store):
         paths = Path(folder).iterdir() if Path(folder).is_dir() else ()
         return [self.entry(str(path)) or str(path) for path in paths]
 
+    def real(self, path: str) -> str:
+        return os.path.realpath(path)
+
     def url(self, path: str) -> str:
         return path
 

@@ -58,7 +58,8 @@ class Remote(Store):
         except HeadraceError:
             raise
         except Exception as error:
-            reason = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
+            said = str(getattr(error, "strerror", None) or error).strip()
+            reason = said.partition("\n")[0].rstrip(".")  # Azure goes on with the whole reply
             advice = f". {self.advice}" * self.is_refusal(error)
             message = f"{self.url(path)}: {reason or type(error).__name__}{advice}"
             raise HeadraceError(message) from error

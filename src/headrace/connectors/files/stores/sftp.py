@@ -5,15 +5,18 @@ from __future__ import annotations
 import posixpath
 import re
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 import paramiko
 
+from headrace.connectors.files.source import Content
+from headrace.connectors.files.stores import ranges
 from headrace.connectors.files.stores.lease import Lease
 from headrace.connectors.files.stores.remote import Remote
 from headrace.connectors.files.stores.ssh import Connection, SshOptions, connection
@@ -29,6 +32,9 @@ _URL = re.compile(
 )
 _WRITE_BYTES = 2 << 20
 _ATTEMPTS = 10
+TICK_SECONDS = 1.0
+"""The protocol tells a file's time no finer."""
+_SURELY_PAST_SECONDS = 24 * 3600  # even if a clock is set to the wrong zone
 
 
 def located(location: Location, options: dict[str, Any]) -> tuple[Sftp, str]:
@@ -50,6 +56,8 @@ class Sftp(Remote):
     host: str
     port: int
     options: SshOptions
+    _first_seen: dict[Entry, float] = field(default_factory=dict, compare=False, repr=False)
+    """For the versions that may be of the server's current second."""
 
     @cached_property
     def fs(self) -> Connection:
@@ -80,7 +88,7 @@ class Sftp(Remote):
 
     def entry(self, path: str) -> Entry | None:
         with self.turn(path) as ftp, suppress(FileNotFoundError):
-            return _entry(path, ftp.stat(path))
+            return self._seen(path, ftp.stat(path))
         return None
 
     def children(self, folder: str) -> list[Entry | str]:
@@ -93,9 +101,30 @@ class Sftp(Remote):
                         status = ftp.stat(path)
                 if stat.S_ISDIR(status.st_mode):
                     found.append(path)
-                elif entry := _entry(path, status):
+                elif entry := self._seen(path, status):
                     found.append(entry)
         return found
+
+    def real(self, path: str) -> str:
+        with self.turn(path) as ftp:
+            return str(ftp.normalize(path))
+
+    def followed(self, path: str) -> str:
+        with self.turn(path) as ftp, suppress(FileNotFoundError):
+            if stat.S_ISLNK(ftp.lstat(path).st_mode):
+                return self.real(path)
+        return path
+
+    def settle(self, entry: Entry) -> None:
+        if (seen := self._first_seen.get(entry)) is not None:
+            time.sleep(max(seen + TICK_SECONDS - time.monotonic(), 0))
+
+    @contextmanager
+    def opened(self, entry: Entry) -> Iterator[Content]:
+        if entry.size > ranges.BLOCK_BYTES:  # or its ranges might be of two versions
+            self.settle(entry)
+        with super().opened(entry) as content:
+            yield content
 
     def fetch(self, entry: Entry, start: int, end: int) -> bytes | None:
         with self.turn(entry.path) as ftp, ftp.open(entry.path, "rb") as file:
@@ -123,6 +152,12 @@ class Sftp(Remote):
         for folder in folders_between(paths, within):
             with self.turn(folder) as ftp, suppress(OSError):
                 ftp.rmdir(folder)
+
+    def _seen(self, path: str, status: Any) -> Entry | None:
+        entry = _entry(path, status)
+        if entry and status.st_mtime > time.time() - _SURELY_PAST_SECONDS:
+            self._first_seen.setdefault(entry, time.monotonic())
+        return entry
 
 
 class _Draft(Draft):

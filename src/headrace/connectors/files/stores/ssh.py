@@ -51,6 +51,9 @@ class Connection(SFTPFileSystem):  # type: ignore[misc]
         client.set_missing_host_key_policy(_Pinned(options))
         if not options.host_key:
             _load_known_hosts(client, Path(options.known_hosts).expanduser())
+        key_file = options.key_filename and Path(options.key_filename).expanduser()
+        if key_file and not key_file.is_file():
+            raise HeadraceError(f"key_filename: there is no file {options.key_filename}")
         has_own = bool(options.password or options.key_filename)
         waits: dict[str, Any] = dict.fromkeys(
             ["timeout", "banner_timeout", "auth_timeout", "channel_timeout"], options.timeout
@@ -61,7 +64,7 @@ class Connection(SFTPFileSystem):  # type: ignore[misc]
                 self._port,
                 options.username,
                 options.password,
-                key_filename=options.key_filename and str(Path(options.key_filename).expanduser()),
+                key_filename=key_file and str(key_file),
                 passphrase=options.passphrase,
                 allow_agent=not has_own,
                 look_for_keys=not has_own,

@@ -57,6 +57,17 @@ class Store(ABC):
         """It tells whether a file is a certain draft, which its version cannot everywhere."""
         return entry.version
 
+    def settle(self, entry: Entry) -> None:  # noqa: B027 (most stores need no time)
+        """Wait until any further change of the file would alter its version."""
+
+    def real(self, path: str) -> str:
+        """With all links in it resolved."""
+        return path
+
+    def followed(self, path: str) -> str:
+        """Where it leads, if it is itself a link."""
+        return path
+
     @abstractmethod
     def url(self, path: str) -> str:
         """The whole name, without credentials."""
