@@ -43,6 +43,15 @@ class S3(Bucket):
     def is_refusal(self, error: Exception) -> bool:
         return isinstance(error, PermissionError | NoCredentialsError)
 
+    def entry(self, path: str) -> Entry | None:
+        """In one request. Where s3fs finds no object, it goes on to look for a folder."""
+        bucket, _, key = path.partition("/")
+        with self.explained(path), suppress(FileNotFoundError):
+            if key:
+                head = self.fs.call_s3("head_object", self.fs.req_kw, Bucket=bucket, Key=key)
+                return self._entry({**head, "name": path, "size": head["ContentLength"]})
+        return None
+
     def metadata(self, path: str) -> Mapping[str, str]:
         return dict(self.call("head_object", path)["Metadata"])
 
