@@ -33,11 +33,11 @@ bench: $(VENV)/.developing $(PEERS)/.installed
 
 $(VENV)/.installed: pyproject.toml requirements/dev.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -c requirements/dev.txt -e .
+	$(BIN)/pip install -q --no-compile -c requirements/dev.txt -e .
 	touch $@
 
 $(VENV)/.developing: $(VENV)/.installed $(REQUIREMENTS)
-	$(BIN)/pip install -q $(addprefix -r ,$(REQUIREMENTS))
+	$(BIN)/pip install -q --no-compile $(addprefix -r ,$(REQUIREMENTS))
 	touch $@
 
 $(PEERS)/.installed: $(wildcard requirements/*peers.txt)

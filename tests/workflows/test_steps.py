@@ -16,6 +16,7 @@ from headrace.workflows.schema import json_schema
 from tests.support.runs import eventually, files
 
 MINE = """
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 import headrace as hr
@@ -30,8 +31,8 @@ def add(number: int, amount: int, context: hr.Context, *, twice=False) -> int:
     return number + amount * (1 + twice)
 
 @hr.register
-def echo(*, day: date, tags: list[str], file: Path, code: str = "") -> tuple:
-    return day.isoformat(), tags, file.parent.name, code
+def echo(*, day: date, tags: list[str], file: Path, code: str, ids: Sequence[int]) -> tuple:
+    return day.isoformat(), tags, file.parent.name, code, list(ids)
 
 @hr.register
 def cheap(most: int) -> hr.Step[hr.Table, hr.Table]:
@@ -84,8 +85,8 @@ TOTAL, LEN = 'call: "mine:total"', 'call: "builtins:len"'
         ('[{call: "mine:fail", recover: {call: "mine:minus_one", on: "builtins:KeyError"}}]', -1),
         ('[{numbers: 1, ensure: "builtins:len", tap: "mine:total", timeout: 1m}]', [0]),
         (
-            "[echo: {day: 2027-01-31, tags: [a, b], file: x.csv, code: '007'}]",
-            ("2027-01-31", ["a", "b"], "flows", "007"),
+            "[echo: {day: 2027-01-31, tags: [a, b], file: x.csv, code: '007', ids: [1]}]",
+            ("2027-01-31", ["a", "b"], "flows", "007", [1]),
         ),
     ],
 )

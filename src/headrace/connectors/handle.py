@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from headrace.connectors.databases.connector import Transactions
-from headrace.connectors.databases.dialect import Database, Described
+from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.reader import QueryOptions, Reader
 from headrace.connectors.databases.scripts import run_once
+from headrace.connectors.databases.tables import Described
 from headrace.connectors.lineage import note_written
 from headrace.connectors.location import Location
 from headrace.connectors.replicas import database_connector

@@ -9,8 +9,9 @@ from threading import Lock
 from typing import TypeVar
 
 from headrace.connectors.databases.cursors import Cursor, Window, Writers
-from headrace.connectors.databases.dialect import RefusedError, TableName
+from headrace.connectors.databases.dialect import RefusedError
 from headrace.connectors.databases.reader import OvertakenError, Reader
+from headrace.connectors.databases.tables import TableName
 from headrace.connectors.location import Location
 from headrace.connectors.replicas import open_replica, open_source
 from headrace.connectors.replicas.replica import Replica

@@ -6,8 +6,8 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any
 
-from headrace.connectors.databases.dialect import TableName
 from headrace.connectors.databases.state import STATE_TABLE
+from headrace.connectors.databases.tables import TableName
 from headrace.flow.durations import seconds_of
 from headrace.flow.names import UnknownNameError
 from headrace.flow.step import Step

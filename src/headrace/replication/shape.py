@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import msgspec
 
-from headrace.connectors.databases.dialect import Index
 from headrace.connectors.databases.mirroring import Blueprint
+from headrace.connectors.databases.tables import Index
 from headrace.replication.source import SourceTable
 
 

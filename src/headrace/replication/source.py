@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import Column, Described, TableName, name_list
 from headrace.connectors.databases.reader import OvertakenError, Reader
+from headrace.connectors.databases.tables import Column, Described, TableName, name_list
 from headrace.connectors.replicas.replica import BLANK
 from headrace.connectors.steps import read
 from headrace.flow.context import Context

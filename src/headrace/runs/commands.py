@@ -197,8 +197,7 @@ def _cancel(command: Cancel) -> Record:
         is_cancelled = store.move(unstarted, Status.CANCELLED)
         if not is_cancelled and not store.update(this_attempt(run), cancel_asked=True):
             raise IllegalMoveError(run.id, store.find(run.id).status, "cancelled")
-        for _ in reap(store, lambda other: other.id == run.id):
-            pass
+        reap(store, lambda other: other.id == run.id)
         return store.find(run.id)
 
 
@@ -255,6 +254,5 @@ def _purge(command: Purge) -> int:
 
 
 def _as_it_stands(store: Store, id: str) -> Record:
-    for _ in reap(store):
-        pass
+    reap(store)
     return store.find(id)

@@ -1,6 +1,6 @@
 """Runs whose process has died, or has fallen silent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from headrace.flow.state import Status, now
 from headrace.runs.lifecycle import IllegalMoveError
@@ -18,9 +18,9 @@ def reap(
     store: Store,
     is_mine: Callable[[Record], bool] = lambda run: not run.queued,
     lease: float = LEASE_SECONDS,
-) -> Iterator[Record]:
-    """Deal with them, and yield each as it is afterwards."""
-    database = store.database
+) -> list[Record]:
+    """Deal with them, and give each as it is afterwards."""
+    database, found = store.database, []
     quiet = Where(f"beat IS NOT NULL AND beat < {database.clock} - ?", (_SURELY_ALIVE_SECONDS,))
     ids = [
         row["id"] for row in database.rows(f"SELECT id FROM runs WHERE {quiet.sql}", *quiet.values)
@@ -38,7 +38,8 @@ def reap(
 
                 end_with_descendants(run.pid)  # frozen, it would keep its target locked
         if buried := bury(store, run, reason, this_attempt(run).also("beat = ?", run.beat)):
-            yield buried
+            found.append(buried)
+    return found
 
 
 def bury(store: Store, run: Record, reason: str, unchanged: Where | None = None) -> Record | None:

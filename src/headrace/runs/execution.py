@@ -150,8 +150,7 @@ def _wait_for_turn(store: Store, run: RunState, turn: str | None) -> None:
         if (holder := queue.holder_of(store, turn)) and holder != awaited:
             _log.info("waiting for run %s, since %s may not overlap itself", holder, run.workflow)
         awaited = holder or awaited
-        for _ in reap(store, lambda other: other.turn == turn or not other.queued):
-            pass
+        reap(store, lambda other: other.turn == turn or not other.queued)
         time.sleep(_TURN_POLL_SECONDS)
 
 

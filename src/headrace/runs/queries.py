@@ -13,7 +13,7 @@ from headrace.runs.dispatch import Message, handler
 from headrace.runs.filters import Filter
 from headrace.runs.lifecycle import FINISHED
 from headrace.runs.record import Record
-from headrace.runs.store import Store, Where, open_store
+from headrace.runs.store import Where, open_store
 from headrace.runs.syncs import synced_tables
 
 _POLL_SECONDS = 0.05
@@ -33,7 +33,7 @@ class ListRuns(Filter, Message[list[Record]]):
 @handler
 def _list_runs(query: ListRuns) -> list[Record]:
     with open_store() as store:
-        _notice_deaths(store)
+        reap(store)
         return store.records(_listed(query), query.limit, query.offset)
 
 
@@ -51,7 +51,7 @@ def _show_run(query: ShowRun) -> Record:
     end = time.monotonic() + query.wait
     with open_store() as store:
         while True:
-            _notice_deaths(store)
+            reap(store)
             run = store.find(query.id)
             if run.status in FINISHED or time.monotonic() >= end:
                 return run
@@ -87,7 +87,7 @@ def _stats(query: Stats) -> list[WorkflowStats]:
     where, runs = query.where(), defaultdict(list)
     sql = f"SELECT workflow, status, started_at, finished_at FROM runs WHERE {where.sql}"
     with open_store() as store:
-        _notice_deaths(store)
+        reap(store)
         for row in store.database.rows(sql, *where.values):
             runs[row["workflow"]].append(row)
     return [_stats_of(name, runs[name]) for name in sorted(runs)]
@@ -137,7 +137,7 @@ class Overview(Message[list[Standing]]):
 def _overview(query: Overview) -> list[Standing]:
     newest = f"SELECT workflow FROM runs ORDER BY created_at DESC LIMIT {_RUNS_OF_LATE}"
     with open_store() as store:
-        _notice_deaths(store)
+        reap(store)
         lately = dict.fromkeys(row["workflow"] for row in store.database.rows(newest))
         others = [name for name in lately if name not in query.lanes][:_MOST_OTHERS]
         found = []
@@ -164,8 +164,3 @@ def _listed(which: Filter) -> Where:
     # Most polls of --every find nothing, and leave the record again at once.
     brief = "NOT (cause = 'poll' AND finished_at IS NULL AND created_at > ?)"
     return which.where().also(brief, now() - _IDLE_POLL)
-
-
-def _notice_deaths(store: Store) -> None:
-    for _ in reap(store):
-        pass

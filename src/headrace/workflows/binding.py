@@ -180,9 +180,13 @@ def _stand_in(
     missing = [name for name in nodes if name not in values]
     first = signature.first and signature.first.name
     # A place that has a table is a database, and so its other options can be checked.
-    if missing == [first] and signature.code in ("read", "write") and {"table", "query"} & {*nodes}:
-        with nodes[missing[0]].blamed():
+    if missing == [first] and signature.code in ("read", "write") and "table" in nodes:
+        try:
             return signature.step({**values, missing[0]: "postgresql://"})
+        except UsageError as error:
+            # Another kind of database may have an option that Postgres lacks.
+            if not isinstance(error, UnknownNameError) or closest(*error.args[1:3]):
+                raise nodes[missing[0]].error(str(error)) from None
     step: AnyStep = Step()
     step.name = signature.code
     step.takes, step.gives = get_args(signature.makes) or (Any, Any)

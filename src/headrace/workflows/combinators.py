@@ -1,6 +1,9 @@
 """The combinators as a workflow file writes them, where a step is an entry or a list of them."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import Parameter
 from typing import Annotated, Any
 
 from headrace.flow import branches, shapes
@@ -15,6 +18,7 @@ AnyStep = Step[Any, Any]
 Code = Callable[..., Any]
 Branch = Annotated[AnyStep, BRANCH]
 
+_PACE = {"concurrency": int, "ordered": bool, "rate": float, "ahead": int, "executor": str}
 _PLAIN_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, bytes, list, tuple, dict)}
 
 
@@ -24,43 +28,27 @@ def call(function: Code) -> AnyStep:
 
 
 def _on_each(maker: Callable[..., Any]) -> Callable[..., AnyStep]:
-    def made(
-        call: Code | None = None,
-        *,
-        step: AnyStep | None = None,
-        concurrency: int | None = None,
-        ordered: bool | None = None,
-        rate: float | None = None,
-        ahead: int | None = None,
-        executor: str | None = None,
-    ) -> AnyStep:
-        pace = _given(concurrency=concurrency, ordered=ordered, rate=rate, ahead=ahead)
-        return as_step(maker(_one_of(maker, call, step), **pace, **_given(executor=executor)))
+    """Its options are those of the Python function, with `call` beside `step`."""
 
-    made.__doc__ = maker.__doc__
+    def made(call: Code | None = None, step: AnyStep | None = None, **options: Any) -> AnyStep:
+        if (call is None) == (step is None):
+            raise UsageError(f"{maker.__name__} needs the option 'call', or else 'step'")
+        size = [options.pop("size")] if "size" in options else []
+        return as_step(maker(*size, call or step, **options))
+
+    own = inspect.signature(made)
+    named = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
+    size = [named("size", annotation=int)] * (maker is per_element.each_slice)
+    pace = [named(name, default=None, annotation=kind) for name, kind in _PACE.items()]
+    signature = own.replace(parameters=[*list(own.parameters.values())[:2], *size, *pace])
+    vars(made)["__signature__"], made.__doc__ = signature, maker.__doc__
     return made
 
 
 each = _on_each(per_element.each)
+each_slice = _on_each(per_element.each_slice)
 collect_each = _on_each(per_element.collect_each)
 filter_each = _on_each(per_element.filter_each)
-
-
-def each_slice(
-    call: Code | None = None,
-    *,
-    size: int,
-    step: AnyStep | None = None,
-    concurrency: int | None = None,
-    ordered: bool | None = None,
-    rate: float | None = None,
-    ahead: int | None = None,
-    executor: str | None = None,
-) -> AnyStep:
-    """Run a step on lists of `size` elements, with one result for each."""
-    pace = _given(concurrency=concurrency, ordered=ordered, rate=rate, ahead=ahead)
-    inner = _one_of(per_element.each_slice, call, step)
-    return as_step(per_element.each_slice(size, inner, **pace, **_given(executor=executor)))
 
 
 def fanout(*steps: Branch, concurrent: bool = False) -> AnyStep:
@@ -116,16 +104,6 @@ def stage(
 def pipeline(name: str, stages: Sequence[AnyStep], concurrent: bool = False) -> AnyStep:
     """Feed each stage's result to the next, or with `concurrent` give each the input."""
     return staging.pipeline(name, *stages, concurrent=concurrent)
-
-
-def _given(**options: object) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _one_of(maker: Callable[..., Any], call: Any, step: AnyStep | None) -> Any:
-    if (call is None) == (step is None):
-        raise UsageError(f"{maker.__name__} needs the option 'call', or else 'step'")
-    return step if call is None else call
 
 
 class _InputTest:

@@ -55,16 +55,15 @@ class Values:
             return self._function(node, is_sql_too=holds(hint, SQL))
         if hint is object or (name in _JSON_OPTIONS and isinstance(node.value, dict)):
             return self._evident(node)
-        text = self._texts(node, is_sql=holds(hint, SQL))
         if holds(hint, Path):
-            text = self.inputs.expanded(node)
-            return self._base(node) / self._allowed(text, self._base(node))
+            return self._base(node) / self._allowed(self.inputs.expanded(node), self._base(node))
+        text = self._texts(node, is_sql=holds(hint, SQL))
         if name in _PATH_OPTIONS and isinstance(text, str):
             return self._allowed(text, self.folder)
         return text if _is_loose(hint) else self._declared(name, _plain(text), hint)
 
     def place(self, node: Node) -> Location:
-        if not node.is_callers and node.text("this option") in self.inputs.connections:
+        if node.text("this option") in self.inputs.connections:
             node = self.inputs.connections[node.text("this option")]
         text, base = self.inputs.expanded(node, is_place=True), self._base(node)
         return Location.of(self._allowed(text, base)).within(base)
@@ -124,4 +123,7 @@ def _is_loose(hint: Any) -> bool:
     """Whether the step takes text as it is, and converts it by itself."""
     [kind, *others] = options_of(without_none(hint))
     is_open = kind in (Any, type) or isinstance(kind, str) or holds(hint, SQL)
-    return bool(others) or is_open or inspect.isabstract(get_origin(kind) or kind)
+    has_loose_members = _inner(kind) is str or (
+        _inner(kind) is not kind and _is_loose(_inner(kind))
+    )
+    return bool(others) or is_open or (inspect.isabstract(get_origin(kind)) and has_loose_members)

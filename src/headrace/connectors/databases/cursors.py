@@ -22,8 +22,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import literal, name_list
 from headrace.connectors.databases.reader import PREPARED, Reader
+from headrace.connectors.databases.tables import literal, name_list
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted

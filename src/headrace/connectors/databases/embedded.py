@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.connectors.databases.dialect import Column, Database, TableName, name_list
+from headrace.connectors.databases.dialect import Database
+from headrace.connectors.databases.tables import Column, TableName, name_list
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context

@@ -5,13 +5,9 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import (
-    Column,
-    Database,
-    Described,
-    TableName,
-)
+from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.fitting import Feed
+from headrace.connectors.databases.tables import Column, Described, TableName
 from headrace.connectors.matching import paired, report_drift
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError

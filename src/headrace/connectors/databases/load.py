@@ -13,17 +13,14 @@ from functools import partial
 from typing import Any
 
 from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
-from headrace.connectors.databases.dialect import (
-    Column,
-    Database,
-    TableName,
-)
+from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.evolution import evolve, plan_feeds
 from headrace.connectors.databases.fitting import Feed
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.refusals import apply_staged
 from headrace.connectors.databases.sending import Sender
 from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE, State
+from headrace.connectors.databases.tables import Column, TableName
 from headrace.connectors.matching import key_columns, schema_change
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError

@@ -9,14 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from headrace.connectors.contract import Mode, WriteOptions
-from headrace.connectors.databases.dialect import (
-    Column,
-    Database,
-    Index,
-    TableName,
-    definitions,
-    name_list,
-)
+from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.evolution import evolve, plan_feeds
 from headrace.connectors.databases.fitting import Feed
 from headrace.connectors.databases.load import DatabaseLoad
@@ -24,6 +17,7 @@ from headrace.connectors.databases.merging import among, same_key
 from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.databases.sending import Sender
 from headrace.connectors.databases.state import BOOKMARK
+from headrace.connectors.databases.tables import Column, Index, TableName, definitions, name_list
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import listed, numbered, quoted

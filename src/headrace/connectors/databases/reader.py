@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from headrace.connectors.contract import ReadOptions
-from headrace.connectors.databases.dialect import Described, TableName, literal
 from headrace.connectors.databases.queries import parameters_in, subquery
+from headrace.connectors.databases.tables import Described, TableName, literal
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of

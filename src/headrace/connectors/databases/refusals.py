@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from headrace.connectors.databases.dialect import Index, OneByOne, RefusedError, name_list
+from headrace.connectors.databases.dialect import OneByOne, RefusedError
 from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.foresight import Foresight
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.sending import Sender
+from headrace.connectors.databases.tables import Index, name_list
 from headrace.flow.context import Context
 
 _FEW_ROWS = 1024

@@ -10,8 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import Column, Database, RefusedError, TableName
+from headrace.connectors.databases.dialect import Database, RefusedError
 from headrace.connectors.databases.fitting import Feed, Fitted, Fitter
+from headrace.connectors.databases.tables import Column, TableName
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError
 from headrace.table.batch import BadRows, Batch, Origin

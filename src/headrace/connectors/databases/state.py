@@ -4,7 +4,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
 
-from headrace.connectors.databases.dialect import Database, TableName
+from headrace.connectors.databases.dialect import Database
+from headrace.connectors.databases.tables import TableName
 from headrace.flow.errors import HeadraceError
 
 STATE_TABLE = "_headrace_state"

@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 
 from headrace.connectors.contract import Loaded, Mode, WriteOptions
 from headrace.connectors.databases.connector import DatabaseConnector, Transactions
-from headrace.connectors.databases.dialect import Database, TableName, literal
+from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.load import DatabaseLoad
 from headrace.connectors.databases.reader import Reader
+from headrace.connectors.databases.tables import TableName, literal
 from headrace.connectors.documents.contract import Documents, SqlOptions, Store, fresh
 from headrace.connectors.documents.keys import name_of
 from headrace.connectors.loading import run_load

@@ -9,10 +9,10 @@ from typing import Any
 
 from headrace.connectors.contract import WriteOptions
 from headrace.connectors.databases.connector import DatabaseConnector, Transactions
-from headrace.connectors.databases.dialect import Described, TableName, literal
 from headrace.connectors.databases.mirroring import Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import OvertakenError, Reader
 from headrace.connectors.databases.state import BOOKMARK, STATE_TABLE, understood
+from headrace.connectors.databases.tables import Described, TableName, literal
 from headrace.connectors.location import Location
 from headrace.connectors.replicas.replica import SYNC, Held, Replica, Survey, live
 from headrace.flow.context import Context

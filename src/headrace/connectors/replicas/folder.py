@@ -16,11 +16,11 @@ from pathlib import Path
 import msgspec
 
 from headrace.connectors.contract import Mode, WriteOptions
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.duckdb import DuckDb
 from headrace.connectors.databases.mirroring import Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import Reader
 from headrace.connectors.databases.state import BOOKMARK, FORMAT, State, understood
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.loading import load_table, run_load
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft

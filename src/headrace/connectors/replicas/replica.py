@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from headrace.connectors.contract import WriteOptions
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.mirroring import DELETED_AT, Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import Reader
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context
 from headrace.flow.state import RunState, StepState

@@ -16,10 +16,10 @@ from platformdirs import user_data_path
 
 from headrace.connectors.contract import Loaded, WriteOptions
 from headrace.connectors.custom.adapter import Custom
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.mirroring import Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import OvertakenError, Reader
 from headrace.connectors.databases.state import FORMAT, understood
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.loading import run_load
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft

@@ -10,11 +10,11 @@ from typing import Protocol
 
 from headrace.connectors.contract import Mode
 from headrace.connectors.databases.connector import TableOptions
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.duckdb import DuckDb
 from headrace.connectors.databases.duckdb.connection import connected, in_transaction
 from headrace.connectors.databases.duckdb.reader import DuckDbReader
 from headrace.connectors.databases.reader import Reader
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.loading import load_table
 from headrace.connectors.location import Location
 from headrace.connectors.replicas.replica import BLANK, private

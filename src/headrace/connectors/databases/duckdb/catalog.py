@@ -9,8 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
+from headrace.connectors.databases.dialect import MADE_BY_US
+from headrace.connectors.databases.duckdb.connection import Connection
+from headrace.connectors.databases.tables import (
     Column,
     Described,
     Index,
@@ -19,7 +20,6 @@ from headrace.connectors.databases.dialect import (
     literal,
     name_list,
 )
-from headrace.connectors.databases.duckdb.connection import Connection
 from headrace.flow.names import quoted
 from headrace.table.duck import exported, sandbox
 from headrace.table.types import Native, Type

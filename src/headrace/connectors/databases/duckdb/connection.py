@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 
 from headrace.connectors.databases import embedded
-from headrace.connectors.databases.dialect import TableName, literal
+from headrace.connectors.databases.tables import TableName, literal
 from headrace.connectors.files.source import existing
 from headrace.connectors.location import Location
 from headrace.connectors.locks import wait_for

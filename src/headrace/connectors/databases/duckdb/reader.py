@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.duckdb import catalog, source
 from headrace.connectors.databases.duckdb.connection import (
     Connection,
@@ -14,6 +13,7 @@ from headrace.connectors.databases.duckdb.connection import (
 )
 from headrace.connectors.databases.embedded import path_of
 from headrace.connectors.databases.reader import Reader, Selection
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.names import require

@@ -15,19 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.databases import embedded
-from headrace.connectors.databases.dialect import (
-    Bulk,
-    Column,
-    Constraint,
-    Database,
-    Described,
-    Index,
-    RefusedError,
-    TableName,
-    definitions,
-    literal,
-    name_list,
-)
+from headrace.connectors.databases.dialect import Bulk, Database, RefusedError
 from headrace.connectors.databases.duckdb.catalog import (
     DIALECT,
     describe,
@@ -44,6 +32,16 @@ from headrace.connectors.databases.duckdb.connection import (
 from headrace.connectors.databases.duckdb.constraints import constraints_of, located
 from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.queries import parameters_in, statements
+from headrace.connectors.databases.tables import (
+    Column,
+    Constraint,
+    Described,
+    Index,
+    TableName,
+    definitions,
+    literal,
+    name_list,
+)
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find, quoted
 from headrace.table import arrays

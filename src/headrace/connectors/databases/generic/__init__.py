@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import sqlalchemy as sa
 
 from headrace.connectors.databases.connector import DatabaseConnector, Transactions
-from headrace.connectors.databases.dialect import Database, TableName
+from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.generic.connection import connect, engine_for, explained
 from headrace.connectors.databases.generic.reader import GenericReader
 from headrace.connectors.databases.generic.sink import GenericDatabase
 from headrace.connectors.databases.reader import QueryOptions, Reader
+from headrace.connectors.databases.tables import TableName
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError

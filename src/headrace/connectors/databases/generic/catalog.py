@@ -7,16 +7,9 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
-    MARK,
-    Column,
-    Described,
-    Reference,
-    References,
-    TableName,
-)
+from headrace.connectors.databases.dialect import MADE_BY_US, MARK
 from headrace.connectors.databases.generic.types import InUtc, SqlType, is_in_utc, type_of
+from headrace.connectors.databases.tables import Column, Described, Reference, References, TableName
 from headrace.flow.names import find
 from headrace.table import types
 from headrace.table.types import Meaning, Native, Type

@@ -7,9 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from headrace.connectors.databases.dialect import STATE_KEY, TableName
+from headrace.connectors.databases.dialect import STATE_KEY
 from headrace.connectors.databases.generic.types import sql_type
 from headrace.connectors.databases.state import FORMAT
+from headrace.connectors.databases.tables import TableName
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.table import types

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from headrace.connectors.databases.dialect import Reference, RefusedError, TableName
+from headrace.connectors.databases.dialect import RefusedError
 from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.generic.catalog import clause
 from headrace.connectors.databases.generic.staging import DIGEST
 from headrace.connectors.databases.merging import Merge, orphaning
+from headrace.connectors.databases.tables import Reference, TableName
 from headrace.flow.errors import excerpt
 
 if TYPE_CHECKING:

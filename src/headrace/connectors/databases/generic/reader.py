@@ -7,12 +7,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.generic.catalog import DIALECT, Catalog, clause, readable
 from headrace.connectors.databases.generic.connection import explained, with_values
 from headrace.connectors.databases.objects import Fetched
 from headrace.connectors.databases.queries import statements
 from headrace.connectors.databases.reader import Reader, Selection
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError

@@ -11,16 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
-    MARK,
-    Bulk,
-    Column,
-    Database,
-    Described,
-    Index,
-    TableName,
-)
+from headrace.connectors.databases.dialect import MADE_BY_US, MARK, Bulk, Database
 from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.generic.catalog import Catalog, clause
 from headrace.connectors.databases.generic.connection import refusals, with_values
@@ -31,6 +22,7 @@ from headrace.connectors.databases.generic.staging import DIGEST, Stager, encode
 from headrace.connectors.databases.generic.types import sql_type
 from headrace.connectors.databases.queries import statements
 from headrace.connectors.databases.state import STATE_TABLE
+from headrace.connectors.databases.tables import Column, Described, Index, TableName
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError
 from headrace.flow.names import loosely

@@ -18,10 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from headrace.connectors.databases.dialect import ROW_NUMBER, Column, RefusedError, TableName
+from headrace.connectors.databases.dialect import ROW_NUMBER, RefusedError
 from headrace.connectors.databases.generic.catalog import Catalog, clause, readable
 from headrace.connectors.databases.generic.connection import refusals
 from headrace.connectors.databases.generic.types import SqlType, type_of
+from headrace.connectors.databases.tables import Column, TableName
 from headrace.flow.errors import excerpt
 from headrace.table.refusing import refuse
 from headrace.table.render import check_years

@@ -12,10 +12,11 @@ import pyarrow as pa
 import pymysql
 from pymysql.constants import ER
 
-from headrace.connectors.databases.dialect import Column, RefusedError, TableName, name_list
+from headrace.connectors.databases.dialect import RefusedError
 from headrace.connectors.databases.mysql import encoding, wire
 from headrace.connectors.databases.mysql.connection import Session, code_of, complaint
 from headrace.connectors.databases.mysql.types import Declaration
+from headrace.connectors.databases.tables import Column, TableName, name_list
 from headrace.flow.names import quoted
 from headrace.table import arrays
 

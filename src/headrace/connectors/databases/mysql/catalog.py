@@ -5,9 +5,10 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
-    MARK,
+from headrace.connectors.databases.dialect import MADE_BY_US, MARK
+from headrace.connectors.databases.mysql.connection import Session
+from headrace.connectors.databases.mysql.types import type_of
+from headrace.connectors.databases.tables import (
     Column,
     Described,
     Index,
@@ -15,8 +16,6 @@ from headrace.connectors.databases.dialect import (
     References,
     TableName,
 )
-from headrace.connectors.databases.mysql.connection import Session
-from headrace.connectors.databases.mysql.types import type_of
 from headrace.flow.names import quoted
 
 DRAFT = "_headrace_draft_"

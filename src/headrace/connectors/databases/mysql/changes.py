@@ -13,11 +13,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from hashlib import sha256
 
-from headrace.connectors.databases.dialect import MARK, Column, TableName, definitions, name_list
+from headrace.connectors.databases.dialect import MARK
 from headrace.connectors.databases.mysql import catalog
 from headrace.connectors.databases.mysql.connection import Session
 from headrace.connectors.databases.mysql.types import Declaration
 from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE
+from headrace.connectors.databases.tables import Column, TableName, definitions, name_list
 from headrace.flow.names import quoted
 
 _OF_LOADS = f"kind IN {BOOKMARK, RECEIPT}"

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from headrace.connectors.databases.dialect import Column
 from headrace.connectors.databases.mysql.types import (
     KEY_BYTES,
     Declaration,
@@ -11,6 +10,7 @@ from headrace.connectors.databases.mysql.types import (
     own_declaration,
     type_of,
 )
+from headrace.connectors.databases.tables import Column
 from headrace.flow.errors import UsageError
 from headrace.flow.names import loosely
 from headrace.table import types

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from pymysql.constants import FIELD_TYPE
 
-from headrace.connectors.databases.dialect import name_list
 from headrace.connectors.databases.mysql import wire
 from headrace.connectors.databases.mysql.connection import Session
+from headrace.connectors.databases.tables import name_list
 from headrace.flow.names import quoted
 
 _LONGEST_VALUE = 4096

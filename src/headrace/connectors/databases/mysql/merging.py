@@ -5,10 +5,10 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import Column, Reference
 from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.mysql.bulk import LackingError
+from headrace.connectors.databases.tables import Column, Reference
 from headrace.flow.names import quoted
 
 TEMPORARY = [f"_headrace_{name}" for name in ("staging", "removals", "taken", "moved", "found")]

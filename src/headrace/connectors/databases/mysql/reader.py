@@ -11,11 +11,11 @@ from typing import Any
 import pymysql
 from pymysql.constants import ER
 
-from headrace.connectors.databases.dialect import Described, TableName, name_list
 from headrace.connectors.databases.mysql import catalog, hashing, queries, wire
 from headrace.connectors.databases.mysql.connection import DENIED, Session, code_of
 from headrace.connectors.databases.mysql.types import DIALECT
 from headrace.connectors.databases.reader import PREPARED, Reader, Selection
+from headrace.connectors.databases.tables import Described, TableName, name_list
 from headrace.flow.context import Context
 from headrace.flow.names import require
 from headrace.table.plan import Scan

@@ -8,18 +8,7 @@ from typing import Any
 import pymysql
 from pymysql.constants import ER
 
-from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
-    ROW_NUMBER,
-    Bulk,
-    Column,
-    Database,
-    Described,
-    Index,
-    TableName,
-    definitions,
-    name_list,
-)
+from headrace.connectors.databases.dialect import MADE_BY_US, ROW_NUMBER, Bulk, Database
 from headrace.connectors.databases.mysql import catalog, encoding, hashing
 from headrace.connectors.databases.mysql.bulk import Loader, refusals
 from headrace.connectors.databases.mysql.changes import Changes, delete_state
@@ -29,6 +18,14 @@ from headrace.connectors.databases.mysql.merging import MySqlMerge
 from headrace.connectors.databases.mysql.queries import with_literals
 from headrace.connectors.databases.mysql.types import KEY_BYTES, Declaration
 from headrace.connectors.databases.state import LONGEST_NAME, STATE_TABLE
+from headrace.connectors.databases.tables import (
+    Column,
+    Described,
+    Index,
+    TableName,
+    definitions,
+    name_list,
+)
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError

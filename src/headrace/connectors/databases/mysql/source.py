@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE
 
-from headrace.connectors.databases.dialect import TableName
 from headrace.connectors.databases.mysql import catalog, wire
 from headrace.connectors.databases.mysql.connection import Session
 from headrace.connectors.databases.mysql.decoding import DATES, Decoded, decode, number_type
 from headrace.connectors.databases.mysql.types import type_of
 from headrace.connectors.databases.selected import Selected, Selecting
+from headrace.connectors.databases.tables import TableName
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError
 from headrace.table import arrays, types

@@ -5,16 +5,10 @@ from contextlib import suppress
 
 import psycopg
 
-from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
-    Column,
-    Described,
-    Index,
-    Reference,
-    TableName,
-)
+from headrace.connectors.databases.dialect import MADE_BY_US
 from headrace.connectors.databases.postgres.connection import Connection
 from headrace.connectors.databases.postgres.types import PgType
+from headrace.connectors.databases.tables import Column, Described, Index, Reference, TableName
 from headrace.flow.names import find
 from headrace.table.types import Native
 

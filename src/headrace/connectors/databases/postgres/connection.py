@@ -8,9 +8,9 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from headrace.connectors.databases.dialect import literal, name_list
 from headrace.connectors.databases.queries import bound
 from headrace.connectors.databases.reader import OvertakenError
+from headrace.connectors.databases.tables import literal, name_list
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError
 

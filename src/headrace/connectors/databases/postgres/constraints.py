@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.connectors.databases.dialect import Constraint, RefusedError, TableName, literal
+from headrace.connectors.databases.dialect import RefusedError
 from headrace.connectors.databases.postgres.connection import Connection
 from headrace.connectors.databases.postgres.copying import QUOTES_THE_ROW
+from headrace.connectors.databases.tables import Constraint, TableName, literal
 from headrace.flow.names import quoted
 
 # A trigger or rule may change a row before it is checked, and a policy hides rows from our queries.

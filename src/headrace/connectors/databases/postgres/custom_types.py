@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.connectors.databases.dialect import TableName, literal
 from headrace.connectors.databases.postgres.catalog import NAMED, name_arrays
 from headrace.connectors.databases.postgres.connection import Connection
+from headrace.connectors.databases.tables import TableName, literal
 from headrace.flow.names import quoted
 
 # A domain's NOT NULL is left out, or no column of it could be added to a table with rows.

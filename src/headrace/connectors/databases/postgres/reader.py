@@ -7,7 +7,6 @@ from typing import Any
 
 import psycopg
 
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.postgres import source, tracking
 from headrace.connectors.databases.postgres.catalog import NAMED, RELATIONS, name_arrays
 from headrace.connectors.databases.postgres.connection import (
@@ -26,6 +25,7 @@ from headrace.connectors.databases.reader import (
     Selection,
     Tracked,
 )
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError

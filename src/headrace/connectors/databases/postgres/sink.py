@@ -10,18 +10,7 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import (
-    Bulk,
-    Column,
-    Constraint,
-    Database,
-    Described,
-    Index,
-    OneByOne,
-    TableName,
-    literal,
-    name_list,
-)
+from headrace.connectors.databases.dialect import Bulk, Database, OneByOne
 from headrace.connectors.databases.postgres import constraints, encoding
 from headrace.connectors.databases.postgres.catalog import (
     RELATIONS,
@@ -38,6 +27,15 @@ from headrace.connectors.databases.postgres.connection import (
 )
 from headrace.connectors.databases.postgres.copying import copy_in, refusal
 from headrace.connectors.databases.postgres.types import DIALECT, PgType, native_for
+from headrace.connectors.databases.tables import (
+    Column,
+    Constraint,
+    Described,
+    Index,
+    TableName,
+    literal,
+    name_list,
+)
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError

@@ -10,7 +10,6 @@ import psycopg
 import pyarrow as pa
 from psycopg.pq import TransactionStatus
 
-from headrace.connectors.databases.dialect import TableName, literal
 from headrace.connectors.databases.postgres.arrow import ArrowReader
 from headrace.connectors.databases.postgres.catalog import (
     Catalog,
@@ -28,6 +27,7 @@ from headrace.connectors.databases.postgres.copying import copy_out
 from headrace.connectors.databases.postgres.types import PgType
 from headrace.connectors.databases.reader import Selection
 from headrace.connectors.databases.selected import Selected, Selecting, outside_calendar
+from headrace.connectors.databases.tables import TableName, literal
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.names import UnknownNameError

@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.connectors.databases.dialect import TableName, literal
 from headrace.connectors.databases.postgres.catalog import NAMED, name_arrays
 from headrace.connectors.databases.postgres.connection import Connection
 from headrace.connectors.databases.reader import Tracked
+from headrace.connectors.databases.tables import TableName, literal
 
 # `age` compares within half of the 32-bit circle. Positions are renewed long before that.
 _OLDEST = 2**30

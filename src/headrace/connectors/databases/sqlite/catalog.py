@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from sqlite3 import Connection
 
-from headrace.connectors.databases.dialect import (
-    MADE_BY_US,
+from headrace.connectors.databases.dialect import MADE_BY_US
+from headrace.connectors.databases.sqlite.types import type_of
+from headrace.connectors.databases.tables import (
     Column,
     Described,
     Index,
@@ -14,7 +15,6 @@ from headrace.connectors.databases.dialect import (
     TableName,
     name_list,
 )
-from headrace.connectors.databases.sqlite.types import type_of
 from headrace.flow.names import find, quoted
 
 MARK = f"/* {MADE_BY_US} */"

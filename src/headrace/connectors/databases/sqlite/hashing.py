@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
 
-from headrace.connectors.databases.dialect import name_list
+from headrace.connectors.databases.tables import name_list
 
 _MOST_ARGUMENTS = 100
 

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
-from headrace.connectors.databases.dialect import Described, TableName
 from headrace.connectors.databases.embedded import path_of
 from headrace.connectors.databases.queries import bindable
 from headrace.connectors.databases.reader import Reader, Selection
 from headrace.connectors.databases.sqlite import catalog, hashing
 from headrace.connectors.databases.sqlite.connection import explained
 from headrace.connectors.databases.sqlite.types import DIALECT
+from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.names import quoted, require

@@ -14,18 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.databases import embedded
-from headrace.connectors.databases.dialect import (
-    Bulk,
-    Column,
-    Database,
-    Described,
-    Index,
-    OneByOne,
-    RefusedError,
-    TableName,
-    definitions,
-    name_list,
-)
+from headrace.connectors.databases.dialect import Bulk, Database, OneByOne, RefusedError
 from headrace.connectors.databases.queries import bindable, statements
 from headrace.connectors.databases.sqlite import hashing
 from headrace.connectors.databases.sqlite.catalog import MARK, definitions_of, describe, table_names
@@ -34,6 +23,14 @@ from headrace.connectors.databases.sqlite.types import (
     affinity,
     declared_for,
     type_of,
+)
+from headrace.connectors.databases.tables import (
+    Column,
+    Described,
+    Index,
+    TableName,
+    definitions,
+    name_list,
 )
 from headrace.flow.names import find
 from headrace.table import arrays, types
