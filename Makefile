@@ -13,7 +13,7 @@ demo: $(VENV)/.installed
 	$(BIN)/headrace preview examples/orders/shop.duckdb --table orders
 
 test: $(VENV)/.developing programs
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -q -n 3 $(ARGS)
 
 programs:
 	$(PYTHON) tests/support/programs.py

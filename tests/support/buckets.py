@@ -5,7 +5,6 @@ PYTEST_DONT_REWRITE, since a test module may import it before it names it as a p
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -16,23 +15,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.programs import program
+
 BUCKET, KEY, SECRET = "tests", "headrace-key", "headrace-s3cret"
 
 _numbers = count()
-
-
-def conda_program(package, name):
-    """From PATH, or else installed from conda-forge. Debian's servers would start as services."""
-    prefix = Path(tempfile.gettempdir()) / f"headrace-{package}-{os.getuid()}"
-    path = f"{os.environ['PATH']}:/usr/sbin:{prefix}/bin"
-    with prefix.with_suffix(".lock").open("w") as lock:
-        os.lockf(lock.fileno(), os.F_LOCK, 0)  # each worker of pytest comes here
-        if not shutil.which(name, path=path):
-            if not shutil.which("micromamba"):
-                raise RuntimeError(f"Install {package}, or micromamba")
-            create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", package]
-            subprocess.run(create, check=True)
-    return shutil.which(name, path=path)
 
 
 @contextmanager
@@ -85,7 +72,7 @@ class S3Server:
 @contextmanager
 def s3():
     # 4.18 holds back writes for its first 15 seconds, and has no flag against that.
-    weed = conda_program("seaweedfs=4.09", "weed")
+    weed = program("seaweedfs")
     services = ["master", "volume", "filer", "s3"]
     names = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
     with ExitStack() as probes:  # all at once, so that they differ

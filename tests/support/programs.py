@@ -27,7 +27,8 @@ PACKAGES = {
     "redis": Package("redis-server", "redis-server", "redis-server", "redis"),
     "chromium": Package("chromium", "chromium", None, "chromium"),
     "openssh": Package("sshd", None, "openssh", "openssh"),
-    "seaweedfs": Package("weed", None, "seaweedfs", "seaweedfs"),
+    # Later ones hold back writes for their first 15 seconds.
+    "seaweedfs": Package("weed", None, "seaweedfs=4.09", "seaweedfs"),
 }
 _POSTGRES = ["usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql*/bin"]
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.buckets import conda_program, listens, running
+from tests.support.buckets import listens, running
+from tests.support.programs import program
 from tests.support.servers import free_port
 
 
@@ -35,7 +36,7 @@ class SftpServer(NamedTuple):
 
 @contextmanager
 def sftp():
-    sshd, keygen = (conda_program("openssh", name) for name in ("sshd", "ssh-keygen"))
+    sshd, keygen = (program("openssh", name) for name in ("sshd", "ssh-keygen"))
     is_root = os.geteuid() == 0  # root's own server would need an account set up for it
     user, port = pwd.getpwnam("daemon") if is_root else pwd.getpwuid(os.geteuid()), free_port()
     with tempfile.TemporaryDirectory(prefix="headrace-sftp-") as name:

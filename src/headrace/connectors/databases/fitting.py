@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import ROW_NUMBER, as, ROW_NUMBER
-from headrace.connectors.databases.dialect import Bulk, Database
+from headrace.connectors.databases.dialect import ROW_NUMBER, Bulk, Database
 from headrace.connectors.databases.tables import Column
 from headrace.connectors.matching import refuse_codes, refuse_nulls
 from headrace.flow.errors import DataError

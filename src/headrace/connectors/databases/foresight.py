@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
-from headrace.connectors.databases.dialect import RefusedError
-from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.connectors.databases.dialect import ROW_NUMBER, RefusedError
 from headrace.connectors.databases.merging import Merge, same_key
 from headrace.connectors.databases.tables import Column, Constraint, name_list
 from headrace.flow.context import Context

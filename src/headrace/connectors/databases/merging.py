@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from headrace.connectors.databases.dialect import Database, RefusedError
-from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.connectors.databases.dialect import ROW_NUMBER, Database, RefusedError
 from headrace.connectors.databases.tables import Column, Reference, TableName, name_list
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import quoted

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from headrace.connectors.databases.dialect import OneByOne, RefusedError
-from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.connectors.databases.dialect import ROW_NUMBER, OneByOne, RefusedError
 from headrace.connectors.databases.foresight import Foresight
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.sending import Sender

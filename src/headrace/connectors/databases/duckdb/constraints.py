@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from headrace.connectors.databases.dialect import Database, RefusedError
+from headrace.connectors.databases.dialect import ROW_NUMBER, Database, RefusedError
 from headrace.connectors.databases.duckdb.catalog import is_table
-from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.foresight import Foresight
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.tables import Column, Constraint, TableName, literal, name_list

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.databases import embedded
-from headrace.connectors.databases.dialect import Bulk, Database, RefusedError
+from headrace.connectors.databases.dialect import ROW_NUMBER, Bulk, Database, RefusedError
 from headrace.connectors.databases.duckdb.catalog import (
     DIALECT,
     describe,
@@ -30,7 +30,6 @@ from headrace.connectors.databases.duckdb.connection import (
     table_names,
 )
 from headrace.connectors.databases.duckdb.constraints import constraints_of, located
-from headrace.connectors.databases.fitting import ROW_NUMBER
 from headrace.connectors.databases.queries import parameters_in, statements
 from headrace.connectors.databases.tables import (
     Column,

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from headrace.connectors.databases.dialect import RefusedError
-from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.connectors.databases.dialect import ROW_NUMBER, RefusedError
 from headrace.connectors.databases.generic.catalog import clause
 from headrace.connectors.databases.generic.staging import DIGEST
 from headrace.connectors.databases.merging import Merge, orphaning

@@ -11,8 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from headrace.connectors.databases.dialect import MADE_BY_US, MARK, Bulk, Database
-from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.connectors.databases.dialect import MADE_BY_US, MARK, ROW_NUMBER, Bulk, Database
 from headrace.connectors.databases.generic.catalog import Catalog, clause
 from headrace.connectors.databases.generic.connection import refusals, with_values
 from headrace.connectors.databases.generic.ledger import Ledger

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from headrace.connectors.databases.fitting import ROW_NUMBER
+from headrace.connectors.databases.dialect import ROW_NUMBER
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.mysql.bulk import LackingError
 from headrace.connectors.databases.tables import Column, Reference
