@@ -1,10 +1,12 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from itertools import count
 from pathlib import Path
@@ -41,11 +43,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    store = tmp_path_factory.mktemp("store")
+    store = Path(tempfile.mkdtemp(prefix="store", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("HEADRACE_STORE", str(store / "runs.sqlite"))
     monkeypatch.setenv("XDG_DATA_HOME", str(store))
     yield
     assert not list(tmp_path.rglob("*.headrace")), "a draft was left behind"
+    shutil.rmtree(store, ignore_errors=True)
     workers = ("headrace-prefetch", "headrace-map")
     assert not [t.name for t in threading.enumerate() if t.name.startswith(workers)]
 

@@ -71,7 +71,6 @@ class S3Server:
 
 @contextmanager
 def s3():
-    # 4.18 holds back writes for its first 15 seconds, and has no flag against that.
     weed = program("seaweedfs")
     services = ["master", "volume", "filer", "s3"]
     names = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]

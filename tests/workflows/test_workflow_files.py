@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from datetime import date
 from decimal import Decimal
@@ -101,11 +102,13 @@ def test_a_mistake_is_found_before_any_work(text, message):
         workflow(text)
 
 
-def test_the_environment_is_expanded_in_the_file_alone_and_never_shown(cli, tmp_path):
+def test_the_environment_is_expanded_in_the_file_alone_and_never_shown(cli):
     Path("f.yaml").write_text("inputs:\n  file: ${env.SECRET}\nsteps:\n- read: ${input.file}")
     failed = cli("run", "f.yaml", "--json", "--debug", exits=1, SECRET="hunter2-file.csv")
     assert "there is no file ${env.SECRET}" in failed.stderr
-    stored = b"".join(path.read_bytes() for path in tmp_path.parent.glob("store*/*"))
+    stored = b"".join(
+        path.read_bytes() for path in Path(os.environ["HEADRACE_STORE"]).parent.iterdir()
+    )
     assert "hunter2" not in failed.stdout + failed.stderr + stored.decode("latin-1")
     given = cli("run", "f.yaml", "--input", "file=${env.SECRET}.csv", exits=1, SECRET="a")
     assert "there is no file ${env.SECRET}.csv" in given.stderr
