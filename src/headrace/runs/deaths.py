@@ -21,11 +21,13 @@ def reap(
 ) -> list[Record]:
     """Deal with them, and give each as it is afterwards."""
     database, found = store.database, []
-    quiet = Where(f"beat IS NOT NULL AND beat < {database.clock} - ?", (_SURELY_ALIVE_SECONDS,))
-    ids = [
-        row["id"] for row in database.rows(f"SELECT id FROM runs WHERE {quiet.sql}", *quiet.values)
-    ]
-    for run in filter(is_mine, store.records(quiet.among("id", ids), len(ids)) if ids else ()):
+    # A range, for which Postgres takes the index even before it has any statistics.
+    at_work = (
+        f"SELECT id, {database.clock} - beat AS silent FROM runs WHERE beat BETWEEN 0 AND 1e12"
+    )
+    ids = [row["id"] for row in database.rows(at_work) if row["silent"] > _SURELY_ALIVE_SECONDS]
+    still = Where(f"beat < {database.clock} - ?", (_SURELY_ALIVE_SECONDS,)).among("id", ids)
+    for run in filter(is_mine, store.records(still, len(ids)) if ids else ()):
         silent = database.rows(f"SELECT {database.clock} AS now")[0]["now"] - run.beat
         if is_gone(run):
             reason = "its process died"

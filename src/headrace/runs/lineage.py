@@ -10,8 +10,9 @@ from pathlib import Path
 from headrace.flow.errors import UsageError
 from headrace.flow.state import Status
 from headrace.runs.dispatch import Message, handler
+from headrace.runs.filters import Filter
 from headrace.runs.queue import lane_of
-from headrace.runs.store import Store, Where, open_store
+from headrace.runs.store import Store, open_store
 from headrace.workflows.folder import workflow_files
 from headrace.workflows.loading import header_of
 from headrace.workflows.request import Request
@@ -96,7 +97,7 @@ def _lanes(store: Store, folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def _flow(store: Store, name: str, lane: str) -> Flow:
-    own = Where("workflow = ? AND lane = ? AND started_at IS NOT NULL", (name, lane))
+    own = Filter(workflow=name, lane=lane).where().also("started_at IS NOT NULL")
     runs = store.records(own.among("status", [Status.COMPLETED]), _RECENT_RUNS)
     runs = runs or store.records(own, 1)
     texts = [(run.request or {}).get("text") for run in runs]
