@@ -172,7 +172,11 @@ def test_each_queued_run_takes_effect_once_though_workers_are_killed(store, make
             workers.append(stack.enter_context(worker("--concurrency", 1)))
             kills += 1
         eventually(lambda: not count("finished_at IS NULL"))
-    print(f"{kills} kills, {count('attempt > 1')} runs tried again")
+        # One that has been hit three times has failed, and waits for a person.
+        for run in (given_up := runs(status="failed")):
+            assert "as had happened 2 times before" in run.error
+            ended(hr.dispatch(Retry(run.id, queue=True)))
+    print(f"{kills} kills, {count('attempt > 1')} runs tried again, {len(given_up)} by hand")
     assert count("status = 'completed'") == QUEUED_RUNS
     for target in targets:
         assert target.texts() == [(str(n),) for n in range(QUEUED_RUNS)]
