@@ -319,3 +319,18 @@ def test_preview_shows_each_decision(cli):
     ]
     assert "line 1: 'Umsatz' is skipped" in done.stderr
     assert len(json.loads(cli("preview", "a.csv", "--json").stdout)["notices"]) == 3
+
+
+@pytest.mark.parametrize("title", ["", "Stock\n\n", "Stock, May\n"])
+@pytest.mark.parametrize("ragged", ["20002;8,00;4;9", "20002;8,00"])
+@pytest.mark.parametrize("position", range(4))
+def test_a_ragged_row_does_not_make_decimal_commas_the_delimiter(title, ragged, position):
+    rows = ["00501;1.234,50;3", "10001;7,25;1", "30003;9,10;5"]
+    rows.insert(position, ragged)
+    Path("stock.csv").write_text(title + "\n".join(["sku;price;count", *rows]))
+    found = hr.read("stock.csv").run(rejects="bad.csv").to_pylist()
+    assert [(row["sku"], str(row["price"])) for row in found] == [
+        ("00501", "1234.50"),
+        ("10001", "7.25"),
+        ("30003", "9.10"),
+    ]

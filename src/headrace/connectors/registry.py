@@ -5,7 +5,8 @@ from importlib import import_module
 
 from headrace.connectors.contract import Connector
 from headrace.connectors.location import CODECS, REMOTE_SCHEMES, Location
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.errors import UsageError
+from headrace.flow.extras import missing_extra
 from headrace.flow.names import UnknownNameError, listed, require
 
 _FILES = {
@@ -120,10 +121,7 @@ def _loaded(found: str, *arguments: object) -> Connector:
         extra = _EXTRAS.get((error.name or "").partition(".")[0])
         if extra is None:
             raise
-        raise HeadraceError(
-            f"this format needs the {extra} extra. Install it from Headrace's folder with: "
-            f'pip install ".[{extra}]"'
-        ) from None
+        raise missing_extra(extra, "this location") from None
     connector: Connector = kind(*arguments)
     return connector
 

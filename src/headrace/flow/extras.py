@@ -6,12 +6,16 @@ from contextlib import contextmanager
 from headrace.flow.errors import UsageError
 
 
+def missing_extra(extra: str, what: str) -> UsageError:
+    return UsageError(
+        f"{what} needs the {extra} extra. Install it from Headrace's folder with: "
+        f'pip install ".[{extra}]"'
+    )
+
+
 @contextmanager
 def needing(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError:
-        raise UsageError(
-            f"{what} needs the {extra} extra. Install it from Headrace's folder with: "
-            f'pip install ".[{extra}]"'
-        ) from None
+        raise missing_extra(extra, what) from None

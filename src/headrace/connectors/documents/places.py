@@ -11,7 +11,8 @@ from headrace.connectors.lineage import note_written
 from headrace.connectors.location import Location
 from headrace.connectors.options import checked_options
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.errors import UsageError
+from headrace.flow.extras import missing_extra
 from headrace.flow.secrets import passwords_in
 
 _Opener = Callable[[Location, Any, Context], AbstractContextManager[contract.Store]]
@@ -38,10 +39,7 @@ class Place:
         except ModuleNotFoundError as error:
             if error.name != "redis":
                 raise
-            raise HeadraceError(
-                "Redis needs the redis extra. Install it from Headrace's folder with: "
-                'pip install ".[redis]"'
-            ) from None
+            raise missing_extra("redis", "Redis") from None
 
     def announced(self, context: Context) -> str:
         """Its name for messages and records."""

@@ -189,12 +189,19 @@ def _is_spaced(line: bytes, pattern: bytes) -> bool:
     return bool(re.fullmatch(pattern, re.sub(rb'"[^"]*"', b"x", line)))
 
 
+def _is_table(sample: _Sample, readings: list[_Sample]) -> bool:
+    """Whether its header is one, and no title that happens to hold the delimiter."""
+    width = sample.widths[0]
+    is_widest = all(other is sample or other.widths[0] < width for other in readings)
+    return sample.is_mostly_even and (sample.widths[1] >= width or is_widest)
+
+
 def _best(samples: list[_Sample], source: str) -> _Sample:
     """The one that splits the first rows evenly, else the one that splits most as the header."""
     split = [sample for sample in samples if sample.widths[0] > 1]
-    if any(not s.header and s.is_mostly_even and s.widths[1] == s.widths[0] for s in split):
+    if headers := [sample.header for sample in split if _is_table(sample, split)]:
         # A ragged row must not turn the header into the title of another reading.
-        split = [sample for sample in split if not sample.header]
+        split = [sample for sample in split if sample.header <= min(headers)]
     even = [sample for sample in split if len(set(sample.widths)) == 1]
     if len(even) > 1 and len(even := [s for s in even if not s.header] or even) > 1:
         found = listed([sample.syntax.delimiter for sample in even])

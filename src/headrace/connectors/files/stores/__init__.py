@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.connectors.location import REMOTE_SCHEMES, Location
 from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.extras import missing_extra
 
 if TYPE_CHECKING:
     from headrace.connectors.files.stores.remote import Remote
@@ -44,9 +45,6 @@ def _remote(location: Location, options: Mapping[str, Any]) -> tuple[Remote, str
     try:
         module = import_module(f"{__name__}.{extra}")
     except ModuleNotFoundError:
-        raise HeadraceError(
-            f"{location.scheme}:// needs the {extra} extra. Install it from Headrace's folder "
-            f'with: pip install ".[{extra}]"'
-        ) from None
+        raise missing_extra(extra, f"{location.scheme}://") from None
     found: tuple[Remote, str] = module.located(location, dict(options))
     return found
