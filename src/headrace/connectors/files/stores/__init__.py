@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from headrace.connectors.location import REMOTE_SCHEMES, Location
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.errors import UsageError
 from headrace.flow.extras import missing_extra
 
 if TYPE_CHECKING:
