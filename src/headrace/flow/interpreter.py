@@ -51,10 +51,6 @@ def new_context(step: Base, options: RunOptions) -> Context:
     return context
 
 
-def interpret(step: Base, value: Any, context: Context) -> Any:
-    return Run(step, value, context).result()
-
-
 class Run:
     def __init__(self, step: Base, value: Any, context: Context) -> None:
         ordered = sorted(

@@ -18,14 +18,13 @@ from headrace.runs.dispatch import Message, dispatch, handler
 from headrace.runs.execution import Watch
 from headrace.runs.filters import Filter
 from headrace.runs.lifecycle import IllegalMoveError
-from headrace.runs.machine import host
+from headrace.runs.machine import command_lane
 from headrace.runs.record import Record
 from headrace.runs.store import Store, Where, open_store, this_attempt
 from headrace.workflows.inputs import as_text
-from headrace.workflows.request import FILE, Request
+from headrace.workflows.request import FILE, SUFFIXES, Request
 
 _log = logging.getLogger("headrace")
-_SUFFIXES = (".yaml", ".yml", ".py")
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Submit(_OfWorkflow):
 def _submit(command: Submit) -> Record:
     from headrace.runs.submitting import queue_by_name, queue_file
 
-    is_file = command.workflow.lower().endswith(_SUFFIXES) or Path(command.workflow).is_file()
+    is_file = command.workflow.lower().endswith(SUFFIXES) or Path(command.workflow).is_file()
     request = replace(command.request(is_file=is_file), confined_to=command.confined_to)
     if command.confined_to:
         request = replace(request, folder=str(request.path.parent))
@@ -176,8 +175,7 @@ def _queue_again(store: Store, run: Record, stored: Request, current: bool) -> R
     if stored.kind != FILE and "-" in (stored.inputs.get("source"), stored.inputs.get("target")):
         raise UsageError(f"run {run.id} used stdin or stdout, which a worker does not have")
     request = replace(stored, text="", digest=None) if current else stored
-    # A command's paths are those of this machine.
-    columns = {"lane": run.lane or f"command {host()}", "request": request.as_json()}
+    columns = {"lane": run.lane or command_lane(), "request": request.as_json()}
     queue.reopen(store, run, run.attempt_json(), queued=True, deaths=0, **columns)
     return store.find(run.id)
 

@@ -4,7 +4,6 @@ from headrace.flow.errors import HeadraceError
 from headrace.flow.state import Status
 
 WAITING = (Status.PENDING, Status.SCHEDULED)
-AT_WORK = (Status.RUNNING, Status.PAUSED)
 FINISHED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
 
 MOVES = {

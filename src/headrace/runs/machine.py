@@ -16,6 +16,15 @@ def host() -> str:
     return os.uname().nodename
 
 
+def process_name() -> str:
+    return f"{host()}:{os.getpid()}"
+
+
+def command_lane() -> str:
+    """That of a queued copy, sync or verify, whose paths are those of this machine."""
+    return f"command {host()}"
+
+
 @cache
 def machine() -> str:
     """Where a process id means one process: on Linux, one container between two boots."""
@@ -28,7 +37,7 @@ def machine() -> str:
 def held_here() -> dict[str, Any]:
     """The columns of a run that this process has."""
     return {
-        "worker": f"{host()}:{os.getpid()}",
+        "worker": process_name(),
         "machine": machine(),
         "pid": os.getpid(),
         "beat": NOW,

@@ -12,6 +12,7 @@ from headrace.connectors.options import as_declared
 from headrace.flow.errors import UsageError
 from headrace.flow.names import UnknownNameError, closest, listed
 from headrace.flow.step import Step
+from headrace.workflows.combinators import AnyStep
 from headrace.workflows.document import Node
 from headrace.workflows.fitting import fitted
 from headrace.workflows.guards import GUARDS
@@ -21,8 +22,6 @@ from headrace.workflows.registry import SETTINGS
 from headrace.workflows.request import Request
 from headrace.workflows.signatures import Signature, holds
 from headrace.workflows.values import Values
-
-AnyStep = Step[Any, Any]
 
 
 class Binder:

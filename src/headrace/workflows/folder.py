@@ -9,8 +9,8 @@ from pathlib import Path
 from headrace.flow.errors import UsageError
 from headrace.workflows.document import WorkflowError, read_text
 from headrace.workflows.python_files import declares_workflow
+from headrace.workflows.request import SUFFIXES
 
-_SUFFIXES = (".yaml", ".yml", ".py")
 _OWN_KEY = re.compile(r"(?:^|[{,] *)[\"']?(?:steps?|schedule|inputs)[\"']? *:", re.MULTILINE)
 
 
@@ -24,7 +24,7 @@ def candidates(folder: Path) -> Iterator[Path]:
             continue
         folders[:] = sorted(name for name in folders if not name.startswith((".", "_")))
         for name in sorted(files):
-            if name.lower().endswith(_SUFFIXES) and not name.startswith((".", "_")):
+            if name.lower().endswith(SUFFIXES) and not name.startswith((".", "_")):
                 yield Path(root, name)
 
 

@@ -17,6 +17,8 @@ from headrace.workflows.document import read_text
 from headrace.workflows.header import Header
 
 FILE, MESSAGE = "file", "message"
+SUFFIXES = (".yaml", ".yml", ".py")
+"""Those of workflow files."""
 
 
 @dataclass(frozen=True, kw_only=True)

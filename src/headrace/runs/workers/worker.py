@@ -2,7 +2,6 @@
 
 import logging
 import multiprocessing
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from headrace.runs.alerting import alert
 from headrace.runs.database import StoreError
 from headrace.runs.deaths import LEASE_SECONDS, bury, reap
 from headrace.runs.lifecycle import FINISHED
-from headrace.runs.machine import host, machine
+from headrace.runs.machine import command_lane, machine, process_name
 from headrace.runs.queue import Line
 from headrace.runs.record import Record
 from headrace.runs.store import NOW, Store, UnknownRunError, this_attempt
@@ -70,7 +69,7 @@ class Worker:
         return self._trouble is None
 
     def work(self) -> None:
-        _log.info("worker %s:%d is at work in %s", host(), os.getpid(), self.catalog.folder)
+        _log.info("worker %s is at work in %s", process_name(), self.catalog.folder)
         try:
             while self._turn():
                 wait([one.process.sentinel for one in self._children.values()], _POLL_SECONDS)
@@ -186,7 +185,7 @@ class Worker:
             return False
         path = entry.path if entry else None
         home = {"home": str(path)} if path else {}
-        held = {"worker": f"{host()}:{os.getpid()}", "beat": NOW, "lane": lane, **home}
+        held = {"worker": process_name(), "beat": NOW, "lane": lane, **home}
         for run in queue.due_in(self._store, line):
             if run.id not in self._children and queue.start(self._store, run, turn, **held):
                 location, folder = self._store.database.location, self.catalog.folder
@@ -201,7 +200,7 @@ class Worker:
 
     def _takes(self, line: Line) -> bool:
         kind, _, name = line.lane.partition(" ")
-        if self._entry(line) or line.lane == f"command {host()}":
+        if self._entry(line) or line.lane == command_lane():
             return True
         if kind == MESSAGE and line.home is None:
             return self._can_import(name.partition(".")[0])
