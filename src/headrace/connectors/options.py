@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 from types import NoneType, UnionType
@@ -10,6 +11,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 import msgspec
 
 from headrace.flow.errors import UsageError, excerpt
+from headrace.flow.flags import flag_of
 from headrace.flow.names import UnknownNameError, listed
 
 Options = TypeVar("Options")
@@ -17,7 +19,6 @@ Options = TypeVar("Options")
 # Commas inside brackets stay, as in decimal(12,2).
 _ITEM = re.compile(r"(?:\([^)]*\)|[^,])+")
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
-_FLAGS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def checked_options(declared: type[Options], given: Mapping[str, Any], owner: str) -> Options:
@@ -62,7 +63,9 @@ def _from_text(name: str, text: str, hint: Any) -> Any:
         if not all(pairs):
             raise UsageError(f"{name} must be written as NAME:VALUE,NAME:VALUE, not {text!r}")
         return {pair[1]: pair[2] for pair in pairs if pair}
-    return _FLAGS.get(text.lower(), text) if hint is bool else text
+    with suppress(ValueError):  # the message is that of any other wrong value
+        return flag_of(text) if hint is bool else text
+    return text
 
 
 def _wanted(hint: Any) -> str:

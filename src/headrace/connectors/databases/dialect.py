@@ -269,6 +269,15 @@ class Database(ABC):
     def find_state(self, table: TableName, key: Mapping[str, str]) -> list[Any]:
         return self.rows(f"SELECT format, value FROM {table.sql} WHERE {self.equal(key)}")
 
+    def list_state(
+        self, table: TableName, key: Mapping[str, str], start: str, most: int
+    ) -> list[Any]:
+        """The names from `start` on, each with the time at which it was written."""
+        own = f"{self.equal(key)} AND name >= {self.literal(start)}"
+        return self.rows(
+            f"SELECT name, written_at FROM {table.sql} WHERE {own} ORDER BY name LIMIT {most}"
+        )
+
     def put_state(self, table: TableName, row: Mapping[str, Any], changes: Sequence[str]) -> None:
         """A row that is there already gets only the values in `changes`."""
         update = ", ".join(f"{name} = excluded.{name}" for name in changes)

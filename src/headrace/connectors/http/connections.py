@@ -1,6 +1,5 @@
 """One exchange with a server, over connections that are kept."""
 
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import httpx
 
 from headrace.connectors.files.source import Bytes, InMemory
 from headrace.flow.scope import Scope
+from headrace.table.temporary import temporary_file
 
 _HELD_BYTES = 1 << 20
 _PACKED = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -64,12 +64,11 @@ class Connections:
         if len(head) < _HELD_BYTES:
             return Bytes(name, InMemory(bytes(head)), codec)
         with ExitStack() as stack:
-            file = stack.enter_context(tempfile.TemporaryFile())
+            file = stack.enter_context(temporary_file())
             file.write(head)
             for chunk in chunks:
                 self._scope.raise_if_cancelled()
                 file.write(chunk)
-            file.flush()
             data = Bytes(name, file.fileno(), codec)
             weakref.finalize(data, stack.pop_all().close)
         return data

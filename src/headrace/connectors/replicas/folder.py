@@ -7,7 +7,6 @@ written again. Beside the files, `_headrace/` has a small manifest for each, wit
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -30,6 +29,7 @@ from headrace.connectors.replicas.database import DatabaseReplica
 from headrace.connectors.replicas.replica import SYNC, Held, Replica, Survey, private, rewrite
 from headrace.flow.context import Context
 from headrace.flow.names import require
+from headrace.table.temporary import temporary_folder
 
 FORMATS = ["parquet", "csv"]
 
@@ -67,7 +67,7 @@ class FolderReplica(Replica):
         assert folder is not None
         used = [name for name in FORMATS if any(folder.glob(f"{_MANIFESTS}/*.{name}.json"))]
         format = require(format or [*used, *FORMATS][0], FORMATS, "format")
-        with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
+        with temporary_folder() as scratch:
             replica = FolderReplica(folder, format, lock_timeout, context, Path(scratch))
             with replica._stack:
                 yield replica

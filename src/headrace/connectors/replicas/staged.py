@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -22,6 +21,7 @@ from headrace.flow.context import Context
 from headrace.table import types
 from headrace.table.plan import Table
 from headrace.table.spool import Spool, Spooled
+from headrace.table.temporary import temporary_folder
 
 
 class Tables(Protocol):
@@ -41,7 +41,7 @@ class StagedReader(DuckDbReader):
     """It has no connection before `freeze`, which is when the source is read."""
 
     def __init__(self, source: Tables, has_keys: bool, context: Context, stack: ExitStack) -> None:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-"))
+        folder = stack.enter_context(temporary_folder())
         Reader.__init__(self, Location(source.location.text, path=Path(folder, "copy.duckdb")))
         self._source, self._has_keys, self._context, self._stack = source, has_keys, context, stack
         self._failures: dict[str, Exception] = {}

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from headrace.connectors.mappings import encode_exactly
 from headrace.connectors.singer.options import TapOptions, secrets_of
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
+from headrace.table.temporary import temporary_file
 
 _LOG_BYTES = 64 << 10
 _LOG_LINES = 5
@@ -74,7 +74,7 @@ class Tap:
             contents = files if own else {"--config": config, **files}
             handed = {flag: _nameless(data, stack) for flag, data in contents.items()}
             named = [part for flag, file in handed.items() for part in (flag, _path_of(file))]
-            log = stack.enter_context(tempfile.TemporaryFile())
+            log = stack.enter_context(temporary_file())
             process = stack.enter_context(
                 subprocess.Popen(
                     [self.program, *own, *named, *flags],
@@ -118,8 +118,7 @@ class Tap:
 
 
 def _nameless(data: bytes, stack: ExitStack) -> IO[bytes]:
-    """A file that no other user can open, and that not even a kill leaves behind."""
-    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115 (the stack closes it)
+    file = stack.enter_context(temporary_file())
     file.write(data)
     file.seek(0)
     return file

@@ -65,6 +65,11 @@ class Ledger:
         found = sa.select(self._table.c.format, self._table.c.value).where(self._is(key))
         return list(self._connection.execute(found))
 
+    def names(self, key: Mapping[str, str], start: str, most: int) -> list[Any]:
+        name, written_at = self._table.c.name, self._table.c.written_at
+        found = sa.select(name, written_at).where(self._is(key), name >= start)
+        return list(self._connection.execute(found.order_by(name).limit(most)))
+
     def put(self, row: Mapping[str, Any], changes: Sequence[str]) -> None:
         key = {part: row[part] for part in STATE_KEY}
         if not self.find(key):

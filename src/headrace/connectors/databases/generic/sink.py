@@ -222,6 +222,12 @@ class GenericDatabase(Database):
         assert self._ledger
         return self._ledger.find(key)
 
+    def list_state(
+        self, table: TableName, key: Mapping[str, str], start: str, most: int
+    ) -> list[Any]:
+        assert self._ledger
+        return self._ledger.names(key, start, most)
+
     def put_state(self, table: TableName, row: Mapping[str, Any], changes: Sequence[str]) -> None:
         assert self._ledger
         self._ledger.put(row, changes)

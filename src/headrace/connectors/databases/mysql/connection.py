@@ -16,6 +16,7 @@ from pymysql.constants import CLIENT, ER
 from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.flags import flag_of
 from headrace.flow.names import require
 
 DENIED = (ER.DBACCESS_DENIED_ERROR, ER.TABLEACCESS_DENIED_ERROR, ER.COLUMNACCESS_DENIED_ERROR)
@@ -37,10 +38,9 @@ def _choice(choices: Mapping[str, Any]) -> Callable[[str], Any]:
     return lambda text: choices[require(text, choices, "value")]
 
 
-_flag = _choice({"true": True, "false": False, "1": True, "0": False})
 _URL_OPTIONS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(["unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password"], str),
-    **dict.fromkeys(["ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"], _flag),
+    **dict.fromkeys(["ssl_disabled", "ssl_verify_cert", "ssl_verify_identity"], flag_of),
     "connect_timeout": int,
     # Often part of a pasted URL. Only this one holds all of Unicode.
     "charset": _choice(dict.fromkeys(["utf8", "utf8mb4"], "utf8mb4")),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import secrets
-import tempfile
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from headrace.connectors.files.stores.remote import Remote
 from headrace.connectors.files.stores.store import Draft, Entry
 from headrace.connectors.location import Location
 from headrace.flow.errors import UsageError
+from headrace.table.temporary import temporary_file
 
 STAMP = "headrace"
 """The key in an object's metadata under which it has its draft's stamp."""
@@ -91,7 +91,7 @@ class SpoolingBucket(Bucket):
 
     @contextmanager
     def draft(self, path: str) -> Iterator[Draft]:
-        with tempfile.TemporaryFile() as file:
+        with temporary_file() as file:
             yield _Spooled(self, path, file)
 
 
