@@ -11,14 +11,16 @@ import threading
 from itertools import count
 from pathlib import Path
 
-import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import servers
+from tests.support.scratch import Scratch
 from tests.support.targets import Database, File
 
-pytest_plugins = ["tests.support.buckets", "tests.support.sftp", "tests.support.own_connectors"]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("buckets", "crosses", "manual", "own_connectors", "sftp")
+]
 
 settings.register_profile(
     "seeded",
@@ -61,6 +63,11 @@ def postgres_server():
         yield server.url
 
 
+@pytest.fixture(scope="session")
+def _scratch(postgres_server):
+    return Scratch(postgres_server)
+
+
 @pytest.fixture
 def make_target(request, tmp_path):
     """Makes an empty target of a kind, each in a database or file of its own."""
@@ -69,20 +76,16 @@ def make_target(request, tmp_path):
     def make(kind):
         name = f"target{next(_numbers)}"
         if kind == "postgres":
-            databases.append((url := request.getfixturevalue("postgres_server"), name))
-            _on_server(url, f"CREATE DATABASE {name}")
-            return Database(kind, f"{url}/{name}", table="t")
+            scratch = request.getfixturevalue("_scratch")
+            url = scratch.take(name)
+            databases.append((scratch, name))
+            return Database(kind, url, table="t")
         path = tmp_path / f"{name}.{kind}"
         return File(kind, path) if kind in FILES else Database(kind, path, table="t")
 
     yield make
-    for url, name in databases:
-        _on_server(url, f"DROP DATABASE {name} WITH (FORCE)")
-
-
-def _on_server(url, statement):
-    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
-        connection.execute(statement)
+    for scratch, name in databases:
+        scratch.give_back(name)
 
 
 @pytest.fixture(params=FILES + DATABASES)

@@ -5,6 +5,8 @@ import pytest
 import headrace as hr
 from tests.support.replicas import values
 
+pytestmark = pytest.mark.crossed
+
 
 def in_step(pair, *statements, **options):
     pair.sql(*statements)

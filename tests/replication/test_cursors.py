@@ -6,6 +6,8 @@ import pytest
 import headrace as hr
 from headrace.connectors.databases import cursors
 
+pytestmark = pytest.mark.crossed
+
 CREATE = "CREATE TABLE t (id int PRIMARY KEY, v text, updated_at timestamp)"
 FILL = "INSERT INTO t VALUES (1, 'old', '2020-01-01 00:00:00'), (2, 'b', '2024-01-02 10:00:00')"
 NEWS = """INSERT INTO t VALUES (3, 'tie', '2024-01-02 10:00:00'), (4, 'none', NULL),

@@ -12,6 +12,8 @@ from headrace.connectors.databases.postgres import tracking
 from headrace.replication import table_sync
 from tests.support.conformance import RICH, RICH_ROWS
 
+pytestmark = pytest.mark.crossed
+
 CREATE = "CREATE TABLE t (id int PRIMARY KEY, v text, updated_at timestamptz)"
 FILL = "INSERT INTO t VALUES (1, 'a', '2024-01-01Z'), (2, 'b', '2024-01-02Z')"
 COLUMNS = """SELECT attname, format_type(atttypid, atttypmod), attnotnull FROM pg_attribute

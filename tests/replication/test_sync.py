@@ -17,6 +17,8 @@ from headrace.connectors.databases.sqlite.sink import SqliteDatabase
 from headrace.replication.steps import sync
 from tests.support.replicas import values
 
+pytestmark = pytest.mark.crossed
+
 CREATE = "CREATE TABLE t (id int PRIMARY KEY, name text NOT NULL, n int)"
 FILL = "INSERT INTO t VALUES (1, 'a', 10), (2, 'b', NULL), (3, 'c', 30)"
 CHANGE = [

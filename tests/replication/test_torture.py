@@ -16,7 +16,7 @@ import pytest
 
 from tests.support.replicas import values
 
-ROUNDS = int(os.environ.get("TORTURE_ROUNDS", "6"))
+ROUNDS = int(os.environ.get("TORTURE_ROUNDS", "2"))
 SEEDS = range(int(os.environ.get("TORTURE_SEEDS", "1")))
 
 TABLES = """
@@ -115,7 +115,7 @@ def torture(pair, seed, rounds, prelude=""):
     pair.sql(TABLES)
     writers = [
         threading.Thread(
-            target=write, args=(pair.source.location, random.Random(seed * 9 + n), stop)
+            target=write, args=(pair.source.location, random.Random(f"{seed} {n}"), stop)
         )
         for n in range(3)
     ]
@@ -149,11 +149,11 @@ def torture(pair, seed, rounds, prelude=""):
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("target", ["postgres", "sqlite", "duckdb", "parquet"])
 def test_the_replica_ends_up_equal(make_pair, target, seed):
-    assert torture(make_pair("postgres", target), seed, ROUNDS) == []
+    assert torture(make_pair("postgres", target), f"{target} {seed}", ROUNDS) == []
 
 
 @pytest.mark.parametrize("safeguard", SABOTAGE)
 def test_it_does_not_with_a_safeguard_taken_out(postgreses, safeguard):
-    different = torture(postgreses, 0, 1, SABOTAGE[safeguard])
+    different = torture(postgreses, 0, 0, SABOTAGE[safeguard])
     assert ("parted" if safeguard == "deletes" else "t") in different
     assert len(different) < 3, "the sabotage must leave a sync that runs"

@@ -12,6 +12,8 @@ from headrace.connectors.handle import connect, execute
 from headrace.replication import difference
 from headrace.replication.steps import sync, verify
 
+pytestmark = pytest.mark.crossed
+
 
 def test_verify_lists_keys_and_repair_mends_only_those(pair):
     pair.sql("CREATE TABLE t (a int, b text, v text, PRIMARY KEY (a, b))")

@@ -65,6 +65,7 @@ class FromPostgresTests:
 
 
 class CommandTests:
+    @pytest.mark.crossed
     def test_the_time_zone_of_the_machine_changes_nothing(self, target, cli, tmp_path):
         (tmp_path / "a.csv").write_text(
             "id,zoned,local\n1,2024-03-31 02:30:00+02,2024-03-31 02:30:00\n"
