@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headrace.flow.errors import UsageError, explain
+from headrace.flow.flags import flag_of
 from headrace.flow.names import UnknownNameError
 
 if TYPE_CHECKING:
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 
 LARGEST_FILE = 1 << 20
 MOST_VALUES = 100_000
-_FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True)
-_FLAGS |= dict.fromkeys(["false", "no", "off", "0"], False)
 
 
 class WorkflowError(UsageError):
@@ -65,9 +64,11 @@ class Node:
         return self.value
 
     def flag(self, what: str) -> bool:
-        if self.text(what).lower() not in _FLAGS:
-            raise self.error(f"{what} must be true or false")
-        return flag_of(self.text(what))
+        text = self.text(what)
+        try:
+            return flag_of(text)
+        except ValueError:
+            raise self.error(f"{what} must be true or false") from None
 
     def items(self) -> list[Node]:
         """One value stands for a list of it."""
@@ -83,12 +84,6 @@ class Node:
                 within = "" if kind == "key" else what
                 raise node.error(str(UnknownNameError(kind, name, known, within)))
         return self.mapping(what)
-
-
-def flag_of(text: str) -> bool:
-    if text.lower() not in _FLAGS:
-        raise ValueError(text)
-    return _FLAGS[text.lower()]
 
 
 def read_text(path: Path) -> str:

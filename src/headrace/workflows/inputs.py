@@ -12,10 +12,11 @@ from typing import Any
 from urllib.parse import quote
 
 from headrace.flow.errors import UsageError, excerpt
+from headrace.flow.flags import flag_of
 from headrace.flow.names import UnknownNameError, require
 from headrace.flow.secrets import is_secret_name, passwords_in, without_password
 from headrace.workflows.confinement import Confined, joined
-from headrace.workflows.document import Node, flag_of
+from headrace.workflows.document import Node
 
 _REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
 INPUT_SETTINGS = ["default", "type", "required", "help", "anywhere"]
