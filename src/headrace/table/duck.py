@@ -1,7 +1,6 @@
 """DuckDB, locked down, and the way that its types leave it unchanged."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +12,7 @@ import pyarrow as pa
 
 from headrace.table import types
 from headrace.table.foreign import adopted_schema
+from headrace.table.temporary import temporary_folder
 from headrace.table.types import Type
 
 SPILL_PREFIX = "headrace-spill-"
@@ -61,7 +61,7 @@ def heeding_ctrl_c() -> Iterator[None]:
 @contextmanager
 def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database for work on all rows. What does not fit in memory goes to disk."""
-    with tempfile.TemporaryDirectory(prefix=SPILL_PREFIX) as folder:
+    with temporary_folder(SPILL_PREFIX) as folder:
         config = {**OFFLINE, "memory_limit": _SCRATCH_MEMORY, "temp_directory": folder}
         with heeding_ctrl_c(), duckdb.connect(config=config) as connection:
             connection.execute(

@@ -1,6 +1,5 @@
 """Opening a DuckDB file, which only one process can have open for writing."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +14,7 @@ from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.table.duck import OFFLINE, SPILL_PREFIX, complaint, heeding_ctrl_c
+from headrace.table.temporary import temporary_folder
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -38,7 +38,7 @@ def connected(
     path = embedded.path_of(location)
     if not writes:
         existing(location)
-    with explained(location), tempfile.TemporaryDirectory(prefix=SPILL_PREFIX) as spill:
+    with explained(location), temporary_folder(SPILL_PREFIX) as spill:
         connection, is_ours = wait_for(
             lambda: _connect(path, writes), str(location), seconds, context
         )
