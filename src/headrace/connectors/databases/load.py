@@ -17,11 +17,13 @@ from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.evolution import evolve, plan_feeds
 from headrace.connectors.databases.fitting import Feed
 from headrace.connectors.databases.merging import Merge
+from headrace.connectors.databases.pruning import prune, refuse_if_pruned
 from headrace.connectors.databases.refusals import apply_staged
 from headrace.connectors.databases.sending import Sender
 from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE, State
 from headrace.connectors.databases.tables import Column, TableName
 from headrace.connectors.matching import key_columns, schema_change
+from headrace.connectors.receipts import kept_by_run
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import UnknownNameError
@@ -63,6 +65,8 @@ class DatabaseLoad(Load):
 
     def receipt(self) -> Loaded | None:
         found = self._state.get(RECEIPT, self._context.occasion)
+        if not (found or kept_by_run(self.name, self._context)):
+            refuse_if_pruned(self._state, self.name, self._context)
         return Loaded(target=self.name, **json.loads(found)) if found else None
 
     def bookmark(self, name: str) -> str | None:
@@ -265,6 +269,7 @@ class DatabaseLoad(Load):
 
     def _keep_receipt(self, loaded: Loaded) -> None:
         counts = {name: count for name, count in vars(loaded).items() if name != "target"}
+        prune(self._state)
         if not self._state.put(RECEIPT, self._context.occasion, json.dumps(counts)):
             self._context.notice(
                 f"{self.name}: this role may not write {STATE_TABLE}, so the load has no receipt "

@@ -5,16 +5,20 @@ Were it repeated, a DELETE before a load would empty the table whose load is the
 
 import json
 import re
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any, NoReturn
 
 from headrace.connectors.databases.dialect import Database
+from headrace.connectors.databases.pruning import prune, refuse_if_pruned
 from headrace.connectors.databases.queries import statements
 from headrace.connectors.databases.state import RECEIPT, State
+from headrace.connectors.databases.tables import TableName
 from headrace.connectors.repeats import note_commit, refuse_if_stranger
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 
+_SCRIPTS = "_headrace_script"
 _ASKS = re.compile(r"[\s(]*(?:SELECT|WITH|VALUES|FROM|TABLE|SHOW|DESCRIBE|SET)\b", re.IGNORECASE)
 _CHANGES = re.compile(r"\b(?:INSERT|UPDATE|DELETE|MERGE|INTO)\b", re.IGNORECASE)
 
@@ -29,17 +33,21 @@ def run_once(database: Database, name: str, script: str, context: Context) -> li
     # The name of no table. Its lock keeps a frozen attempt and a later one apart.
     mark = sha256(context.occasion.encode()).hexdigest()[:16]
     has_place = database.has_usual_schema and not only_asks
-    own = database.lock(f"_headrace_script_{mark}") if has_place else None
+    own = database.lock(f"{_SCRIPTS}_{mark}") if has_place else None
     context.receipts.confirm()
     facts = context.receipts.find(occasion) if context.attempt > 1 else None
-    if context.attempt > 1 and own and (kept := State(database, own).get(RECEIPT, mark)):
-        facts = json.loads(kept)
+    if context.attempt > 1 and own:
+        if kept := (state := _state(database, own)).get(RECEIPT, mark):
+            facts = json.loads(kept)
+        elif facts is None:
+            refuse_if_pruned(state, name, context)
     if facts is None:
         refuse_if_stranger(name, context)
         rows = database.script(script, context.inputs)
         facts = {"rows": len(rows)}
         if own:
-            State(database, own).put(RECEIPT, mark, json.dumps(facts))
+            prune(state := _state(database, own))
+            state.put(RECEIPT, mark, json.dumps(facts))
         with context.uninterrupted():
             database.commit()
             context.receipts.keep(occasion, facts)
@@ -50,6 +58,11 @@ def run_once(database: Database, name: str, script: str, context: Context) -> li
         rows = _Gone() if facts["rows"] else []
     note_commit(name, context)
     return rows
+
+
+def _state(database: Database, lock: TableName) -> State:
+    """All scripts share it, so that one removes the old receipts of the others."""
+    return State(database, replace(lock, name=_SCRIPTS))
 
 
 def _only_asks(statement: str) -> bool:

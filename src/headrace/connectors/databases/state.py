@@ -43,6 +43,16 @@ class State:
         )
         return True
 
+    def removable(self, kind: str, start: str, most: int) -> list[tuple[str, str]]:
+        """Names from `start` on, with when each was written. None if this role may not."""
+        if not (self._exists and self._database.may_delete(self._table)):
+            return []
+        key = {"target": self._target.name, "kind": kind}
+        return self._database.list_state(self._table, key, start, most)
+
+    def remove(self, kind: str, name: str) -> None:
+        self._database.delete_state(self._table, self._key(kind, name))
+
     def forget_bookmarks(self) -> None:
         """For a table whose rows are gone, and with them what the bookmarks vouched for."""
         if self._exists and self._database.may_delete(self._table):
