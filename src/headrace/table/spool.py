@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ from headrace.flow.context import Context
 from headrace.flow.state import StepState
 from headrace.table.batch import Batch
 from headrace.table.plan import Batches, Scan, Table
+from headrace.table.temporary import temporary_file
 from headrace.table.threads import prefetched
 
 
@@ -25,7 +25,7 @@ class Spool:
     """A list of values in a temporary file without a name, which not even a kill leaves behind."""
 
     def __init__(self, values: Iterable[Any] = ()) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
+        self._file = temporary_file()
         weakref.finalize(self, self._file.close)
         self._ends: list[int] = []
         for value in values:

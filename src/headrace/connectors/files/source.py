@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 import sys
-import tempfile
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from headrace.connectors.files.compression import Unpacked
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import closest
+from headrace.table.temporary import temporary_file
 
 if TYPE_CHECKING:
     from headrace.connectors.files.stores.store import Entry, Store
@@ -95,7 +95,7 @@ class Bytes:
         """For a format that is not read from front to back: unpacked into a temporary file."""
         if not self.codec:
             return self
-        copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the result)
+        copy = temporary_file()
         try:
             with self.reader() as file:
                 while chunk := file.read(_COPY_BYTES):
@@ -186,7 +186,7 @@ class Input:
 
     def _copied(self) -> IO[bytes]:
         if self._copy is None:
-            copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed with this object)
+            copy = temporary_file()
             weakref.finalize(self, copy.close)
             with opened_stream(self.location, "rb", sys.stdin) as stream:
                 while chunk := stream.read(_COPY_BYTES):
