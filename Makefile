@@ -25,6 +25,7 @@ lint: $(VENV)/.developing
 	$(BIN)/lint-imports
 
 torture: $(VENV)/.developing
+	TORTURE=1 $(BIN)/pytest -q -n 3 -m crossed
 	TORTURE_ROUNDS=40 TORTURE_SEEDS=3 $(BIN)/pytest -q tests/replication/test_torture.py tests/mysql/test_generic.py
 	TORTURE_RUNS=1000 $(BIN)/pytest -q -rP tests/runs/test_workers.py -k each_queued
 

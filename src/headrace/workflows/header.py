@@ -28,7 +28,7 @@ KEYS = {
     "max_rejects": "A count, or a share such as 1%",
     "steps": "The steps, in order",
 }
-EVENTS = ["failure", "success", "recovery"]
+EVENTS = ["failure", "success", "recovery", "rejects"]
 
 
 @dataclass(frozen=True)

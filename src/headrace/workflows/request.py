@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 from headrace.flow.base import Base
 from headrace.flow.errors import UsageError
 from headrace.flow.names import listed
+from headrace.flow.seals import seal
 from headrace.flow.secrets import is_secret_name, masked, secrets_in_environment, secrets_in_url
 from headrace.workflows.concealing import HIDDEN, concealed
 from headrace.workflows.document import read_text
@@ -40,7 +40,7 @@ class Request:
     withheld: Collection[str] = ()
     """The inputs and overrides that held a secret, and so must be given again."""
     digest: str | None = None
-    """Of the file, if secrets that are written out in it are missing from `text`."""
+    """A seal of the file, if secrets that are written out in it are missing from `text`."""
 
     @staticmethod
     def of_file(
@@ -84,7 +84,7 @@ class Request:
         text = self.text and concealed(self.text, in_steps, is_python=self.is_python)
         changes: Any = {
             "withheld": withheld,
-            "digest": None if text == self.text else self._digest(self.text),
+            "digest": None if text == self.text else seal(self.text),
         }
         return replace(self, text=text, inputs=inputs, overrides=overrides, **changes)
 
@@ -111,9 +111,4 @@ class Request:
             now = read_text(self.path)
         except UsageError:
             return True
-        return self._digest(now) != self.digest if self.digest else now != self.text
-
-    @staticmethod
-    def _digest(text: str) -> str:
-        """A slow one, or a short password could be found by trying."""
-        return hashlib.scrypt(text.encode(), salt=b"headrace", n=2**14, r=8, p=1, dklen=16).hex()
+        return seal(now, like=self.digest) != self.digest if self.digest else now != self.text
