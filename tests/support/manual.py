@@ -60,6 +60,7 @@ def for_databases(postgres, tmp_path):
     with mariadb.mariadb(ssl_cert=tmp_path / "ca.pem", ssl_key=tmp_path / "key.pem") as url:
         mariadb.sql(url, "CREATE DATABASE shop; CREATE TABLE shop.t AS SELECT 1 id")
         yield {"ann@db": urlsplit(url).netloc, "postgresql:///warehouse": postgres.location}
+    assert postgres.rows() == [{"id": 1}]
 
 
 @pytest.fixture

@@ -1,10 +1,9 @@
 """Whose bookmark it is. Other credentials may be a renewed token, or another account."""
 
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from hashlib import scrypt, sha256
+from hashlib import sha256
 from operator import itemgetter
 from typing import Any
 
@@ -12,12 +11,11 @@ from headrace.connectors.bookmarks import Bookmark
 from headrace.connectors.contract import Mode
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
+from headrace.flow.seals import seal
 from headrace.flow.secrets import may_be_secret, without_password
 
 Setting = tuple[str, str]
 """The names that lead to a value, and its text."""
-
-_SALT_BYTES = 16
 
 
 def settings_in(value: Any, place: str) -> Iterator[Setting]:
@@ -61,12 +59,7 @@ class Account:
         return Account(sha256(json.dumps(plain).encode()).hexdigest()[:12], credentials)
 
     def seal(self, like: str | None = None) -> str:
-        """A salt, and a hash of the credentials that is too slow to guess them by."""
-        if not self.credentials:
-            return ""
-        salt = bytes.fromhex(like.partition(":")[0]) if like else os.urandom(_SALT_BYTES)
-        hashed = scrypt(json.dumps(self.credentials).encode(), salt=salt, n=2**14, r=8, p=1)
-        return f"{salt.hex()}:{hashed[:16].hex()}"
+        return seal(json.dumps(self.credentials), like) if self.credentials else ""
 
 
 class OwnBookmark:

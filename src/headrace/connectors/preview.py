@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -36,7 +37,7 @@ class Preview:
         return msgspec.json.format(encoded).decode()
 
 
-def preview_of(source: str, rows: int, **options: Any) -> Preview:
+def preview_of(source: str, rows: int, rejects: Path | None = None, /, **options: Any) -> Preview:
     """A file is read to its end, so that its types are final. A database is not."""
     location, format = Location.of(source), options.get("format")
     if hasattr(connector_for(location, format).read_options, "sample"):  # an API or a tap
@@ -56,7 +57,7 @@ def preview_of(source: str, rows: int, **options: Any) -> Preview:
 
         return guessing_first(attempt) if is_database(location, format) else attempt(True)
 
-    return (read(location, **options) >> step(preview)).run()
+    return (read(location, **options) >> step(preview)).run(rejects=rejects)
 
 
 def _add(preview: Preview, batch: Batch) -> None:

@@ -24,7 +24,7 @@ def connected(location: Location, mode: str) -> Iterator[sqlite3.Connection]:
     uri = f"{path_of(location).as_uri()}?mode={mode}"
     with explained(location):
         connection = sqlite3.connect(
-            uri, 0, isolation_level=None, check_same_thread=False, uri=True
+            uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             yield connection
