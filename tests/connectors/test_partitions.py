@@ -143,10 +143,18 @@ commit.replacing = lambda *arguments: os._exit(9)
 """
 
 
-def test_a_killed_load_publishes_nothing():
+AT_THE_MANIFEST = """
+from headrace.connectors.files.stores import disk
+disk._Unlocked.commit = disk._Draft.commit
+disk._Draft.commit"""
+
+
+def test_a_killed_load_publishes_nothing_and_shows_other_programs_nothing():
     for before in ([], ROWS):
         assert subprocess.run([sys.executable, "-c", KILLED]).returncode == 9
-        assert files("in/t/k=z")
+        assert list(Path("in/t/k=z").iterdir())
+        assert ds.dataset("in/t").count_rows() == len(before)
+        assert len(duckdb.sql("FROM glob('in/t/k=z/*.parquet')").fetchall()) == 0
         for source in ("in/t", "in/t/*/*.parquet", "in/**/*.parquet"):
             if before:
                 assert by_id(read(source).rows) == before
@@ -155,6 +163,14 @@ def test_a_killed_load_publishes_nothing():
                     read(source)
         write(ROWS, "in/t", mode="append", partition_by="k")
         assert not Path("in/t/k=z").exists()
+
+
+def test_a_load_that_is_killed_as_its_files_get_their_names_publishes_nothing():
+    write(ROWS, "in/t", partition_by="k")
+    killed = KILLED.replace("commit.replacing", AT_THE_MANIFEST)
+    assert subprocess.run([sys.executable, "-c", killed]).returncode == 9
+    assert list(Path("in/t/k=z").glob("part-*"))
+    assert by_id(read("in/t").rows) == by_id(read("in/**/*.parquet").rows) == ROWS
 
 
 def test_a_load_that_fails_after_its_files_are_written_removes_them(monkeypatch):

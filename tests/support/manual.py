@@ -94,7 +94,9 @@ def for_monitoring(_web, monkeypatch):
 
 @pytest.fixture
 def for_python():
-    _write("shop/steps.py", "def region(zip: str):\n  return zip[0]\ndef geocode(row):\n  return row\n")
+    _write(
+        "shop/steps.py", "def region(zip: str):\n  return zip[0]\ndef geocode(row):\n  return row\n"
+    )
     return {"write: located.csv": "write: located-again.csv"}
 
 

@@ -10,6 +10,7 @@ from typing import BinaryIO, TypeVar
 
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
+from headrace.table.temporary import named
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ def locked_draft(path: Path, seconds: float, context: Context) -> Iterator[tuple
         return None
 
     descriptor = wait_for(attempt, path.name, seconds, context)
-    with os.fdopen(descriptor, "r+b", buffering=0) as file:
+    with named(path), os.fdopen(descriptor, "r+b", buffering=0) as file:
         try:
             file.truncate()
             yield draft, file

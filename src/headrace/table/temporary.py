@@ -1,5 +1,6 @@
 """Temporary files and folders, which a kill does not leave for good."""
 
+import errno
 import fcntl
 import io
 import os
@@ -14,7 +15,7 @@ from typing import IO, Any
 _SUFFIX = ".headrace-scratch"
 
 
-class WholeWrites(io.FileIO):
+class _WholeWrites(io.FileIO):
     """It writes all that it is given, and an error says which disk is full."""
 
     def write(self, data: Any, /) -> int:
@@ -27,18 +28,19 @@ class WholeWrites(io.FileIO):
 
 @contextmanager
 def named(name: object) -> Iterator[None]:
-    """Say what an error of the system is about, if it does not."""
+    """Say where a write has failed. The system only says that some disk is full."""
     try:
         yield
     except OSError as error:
-        error.filename = error.filename or str(name)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = error.filename or str(name)
         raise
 
 
 def temporary_file() -> IO[bytes]:
     """It has no name, so no other user can open it and not even a kill leaves it behind."""
     with tempfile.TemporaryFile(buffering=0) as made:
-        file = WholeWrites(os.dup(made.fileno()), "r+")
+        file = _WholeWrites(os.dup(made.fileno()), "r+")
     file.name = temporary_place()
     return file
 

@@ -1,6 +1,6 @@
 """Replacing a file in one step, under its lock and with a receipt."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from headrace.connectors.contract import Loaded
@@ -31,10 +31,11 @@ class Commit:
             first.commit(None)
         self._look()
 
-    def publish(self, loaded: Loaded) -> Loaded:
+    def publish(self, loaded: Loaded, just_before: Callable[[], None] = lambda: None) -> Loaded:
         name, after, context = self._store.url(self._path), self.draft.seal(), self._context
         context.checkpoint()
         with context.uninterrupted(), replacing(name, self._stamp, after, loaded, context):
+            just_before()
             self.may_have_published = True
             self.draft.commit(self.replaced)
         return loaded

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,7 +19,7 @@ from headrace.connectors.files.load import StagingLoad
 from headrace.connectors.files.manifest import NAME, Manifest, manifest_in, new_id
 from headrace.connectors.files.partitioning import Partitions
 from headrace.connectors.files.source import StoredInput
-from headrace.connectors.files.stores.store import Store
+from headrace.connectors.files.stores.store import Draft, Store
 from headrace.connectors.files.table import without_rows
 from headrace.connectors.location import is_data
 from headrace.connectors.matching import paired
@@ -115,9 +116,13 @@ class FolderLoad(StagingLoad):
         load, folders = new_id(), self._partitions.folders()
         new = [f"{folder}/{self._after.part_name(n, load)}" for n, folder in enumerate(folders)]
         try:
-            self._write_parts(new)
-            self._commit.draft.write(structs.replace(self._after, files=(*kept, *new)).encoded())
-            loaded = self._commit.publish(self._loaded())
+            with ExitStack() as drafts:
+                hidden = self._write_parts(new, drafts)
+                manifest = structs.replace(self._after, files=(*kept, *new))
+                self._commit.draft.write(manifest.encoded())
+                # Other programs go by the files' names, so those come as late as they can.
+                reveal = partial(_reveal, hidden)
+                loaded = self._commit.publish(self._loaded(), reveal)
         except BaseException:
             if not self._commit.may_have_published:
                 self._remove([posixpath.join(self._folder, path) for path in new])
@@ -154,7 +159,8 @@ class FolderLoad(StagingLoad):
                 raise UsageError(f"column {name!r} is {found[name]}, so it cannot name folders")
         return found
 
-    def _write_parts(self, paths: Sequence[str]) -> None:
+    def _write_parts(self, paths: Sequence[str], drafts: ExitStack) -> list[Draft]:
+        """Returns those that are still hidden. They are dropped when `drafts` is left."""
         if paths and self._commit.replaced is None:
             # Without a manifest, a reader would take what a killed load left for data.
             self._commit.begin_with(self._before.encoded())
@@ -162,12 +168,13 @@ class FolderLoad(StagingLoad):
         large = {path: None for path in paths if sizes[posixpath.dirname(path)] > _SMALL_BYTES}
         # The time of a small file is spent waiting, and a large one takes much memory.
         small = (path for path in paths if path not in large)
-        with closing(mapped(self._write_part, small, _SMALL_AT_ONCE)) as written:
-            for _ in chain(written, map(self._write_part, large)):
-                self._context.checkpoint()
+        write = partial(self._write_part, drafts)
+        with closing(mapped(write, small, _SMALL_AT_ONCE)) as written:
+            return list(filter(None, chain(written, map(write, large))))
 
-    def _write_part(self, path: str) -> None:
-        with self._store.draft(posixpath.join(self._folder, path)) as draft:
+    def _write_part(self, drafts: ExitStack, path: str) -> Draft | None:
+        with ExitStack() as own:
+            draft = own.enter_context(self._store.draft(posixpath.join(self._folder, path)))
             with packed(draft.write, self._format.codec) as output, ExitStack() as stack:
                 writer = self._format.writer(output, self._partitions.schema, self._options)
                 stack.callback(writer.abandon)
@@ -176,11 +183,20 @@ class FolderLoad(StagingLoad):
                     writer.write(writer.encode(batch))
                 writer.finish()
             draft.seal()
+            if draft.can_wait:
+                drafts.push(own.pop_all())
+                return draft
             draft.commit(None)
+        return None
 
     def _remove(self, paths: Sequence[str]) -> None:
         """No manifest lists them, so the next load removes what this one cannot."""
         try:
-            self._store.remove(paths, self._folder)
+            with self._context.uninterrupted():
+                self._store.remove(paths, self._folder)
         except (HeadraceError, OSError) as error:
             self._context.notice(f"{self.name}: files that no longer count are left: {error}")
+
+
+def _reveal(drafts: Sequence[Draft]) -> None:
+    list(mapped(lambda draft: draft.commit(None), drafts, _SMALL_AT_ONCE))

@@ -13,6 +13,7 @@ from headrace.connectors.files.stores.store import Draft, Entry, Store, folders_
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
+from headrace.table.temporary import named
 
 
 class Disk(Store):
@@ -46,8 +47,8 @@ class Disk(Store):
         for folder in new:
             _sync_folder(folder.parent)
         try:
-            with draft.open("wb", buffering=0) as file:
-                yield _Draft(draft, file, target)
+            with named(target), draft.open("wb", buffering=0) as file:
+                yield _Unlocked(draft, file, target)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -85,6 +86,14 @@ class _Draft(Draft):
     def commit(self, replaced: Entry | None) -> None:
         self._draft.replace(self._target)
         _sync_folder(self._target.parent)
+
+
+class _Unlocked(_Draft):
+    can_wait = True
+
+    def seal(self) -> str:
+        with self._file:
+            return super().seal()
 
 
 def _version(status: os.stat_result) -> str:

@@ -95,6 +95,8 @@ class _Upload(Draft):
         if self._id:
             self._send(len(self._waiting))
             self._wait_until(0)
+            self._pool.shutdown()
+            self.can_wait = True
         return self._stamp
 
     def commit(self, replaced: Entry | None) -> None:

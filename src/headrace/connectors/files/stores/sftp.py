@@ -161,6 +161,8 @@ class Sftp(Remote):
 
 
 class _Draft(Draft):
+    can_wait = True
+
     def __init__(self, server: Sftp, draft: str, target: str) -> None:
         self._server, self._draft, self._target = server, draft, target
         self._waiting = bytearray()

@@ -22,6 +22,9 @@ class Entry(NamedTuple):
 class Draft(ABC):
     """A file's next version. Nobody sees it before `commit`, and without one it is dropped."""
 
+    can_wait = False
+    """Whether it holds no memory and no descriptor once it is sealed, so that many can be kept."""
+
     @abstractmethod
     def write(self, data: Any) -> None: ...
 
