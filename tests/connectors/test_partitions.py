@@ -171,6 +171,8 @@ def test_a_load_that_is_killed_as_its_files_get_their_names_publishes_nothing():
     assert subprocess.run([sys.executable, "-c", killed]).returncode == 9
     assert list(Path("in/t/k=z").glob("part-*"))
     assert by_id(read("in/t").rows) == by_id(read("in/**/*.parquet").rows) == ROWS
+    write(ROWS, "in/t", mode="append")
+    assert not Path("in/t/k=z").exists()
 
 
 def test_a_load_that_fails_after_its_files_are_written_removes_them(monkeypatch):
