@@ -42,15 +42,33 @@ def text_bytes(text: pa.Array) -> pa.Buffer:
     """The values of a string array, end to end, without a copy."""
     if not len(text):
         return pa.py_buffer(b"")
-    _, offsets, data = text.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
-    return data[int(bounds[0]) : int(bounds[-1])]
+    bounds = offsets_of(text)
+    return text.buffers()[2][int(bounds[0]) : int(bounds[-1])]
+
+
+def offsets_of(text: pa.Array) -> Any:
+    if not len(text):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(text.buffers()[1], np.int32, len(text) + 1, text.offset * 4)
+
+
+def layout(text: pa.Array) -> tuple[Any, Any]:
+    """For NumPy: `text_bytes`, and the offsets of the values in them. A null may have bytes too."""
+    offsets = offsets_of(text)
+    return np.frombuffer(text_bytes(text), np.uint8), np.subtract(
+        offsets, offsets[0], dtype=np.intp
+    )
 
 
 def contains_any(text: pa.Array, characters: bytes) -> bool:
     """A test of the whole array that is many times faster than a match on each value."""
     data = text_bytes(text).to_pybytes()
     return any(character in data for character in characters)
+
+
+def may_hold_blanks(text: pa.Array) -> bool:
+    offsets = offsets_of(text)
+    return bool((offsets[1:] == offsets[:-1]).any())
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:

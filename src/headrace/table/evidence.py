@@ -7,15 +7,16 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from operator import or_
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.table import arrays, parse, types
-from headrace.table.arrays import every, matches, some
+from headrace.table.arrays import every, matches
 from headrace.table.notation import Formatted, Notation
 from headrace.table.numbers import Numbers as Numbers
 from headrace.table.render import check_years
@@ -36,6 +37,7 @@ _TEMPORAL = {
     _CLOCK + _SECONDS: types.TIME,
 }
 _BOOLEAN = "t|f|(?i:true|false)"
+_MINUS, _ZERO = b"-0"
 
 # An object with more keys than this uses them as data.
 MOST_MEMBERS = 200
@@ -76,6 +78,7 @@ class Evidence:
     def of(type: Type) -> Evidence:
         return Evidence(frozenset([type]))
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (block after block has the same few)
     def __or__(self, other: Evidence) -> Evidence:
         readings = other.readings if self.is_empty else self.readings
         if not (self.is_empty or other.is_empty):
@@ -203,14 +206,17 @@ def examine_dates(values: pa.Array) -> Examined:
     """The evidence in text that may be ISO dates or times."""
     first = first_value(values)
     for type in (type for pattern, type in _TEMPORAL.items() if re.fullmatch(pattern, first)):
-        shortest = pc.min(pc.binary_length(values)).as_py()
         with suppress(ValueError):
             if type == types.TIME and every(matches(values, _CLOCK + _SECONDS)):
                 return Examined(Evidence.of(type), parse.parse(values, type))
             # Arrow's cast is strict about the form, except that it takes a day for its midnight.
-            if type == types.DATE or (type != types.TIME and shortest >= len("2024-01-01 00:00")):
+            if type == types.DATE or (type != types.TIME and _have_minutes(values)):
                 return Examined(Evidence.of(type), check_years(values.cast(type.arrow)))
     return Examined(TEXT)
+
+
+def _have_minutes(values: pa.Array) -> bool:
+    return bool(pc.min(pc.binary_length(values)).as_py() >= len("2024-01-01 00:00"))
 
 
 def first_value(values: pa.Array) -> str:
@@ -219,8 +225,9 @@ def first_value(values: pa.Array) -> str:
 
 def _integers(values: pa.Array) -> pa.Array | None:
     """None unless all are plain 64-bit integers. Arrow's cast also takes 007, -0 and 0x10."""
-    zeros = values.filter(pc.starts_with(values, "0"))
-    if len(arrays.text_bytes(zeros)) > len(zeros) or some(pc.starts_with(values, "-0")):
+    data, offsets = arrays.layout(values)
+    leads = data.take(offsets[:-1] + (data.take(offsets[:-1], mode="clip") == _MINUS), mode="clip")
+    if ((leads == _ZERO) & (offsets[1:] - offsets[:-1] > 1)).any():
         return None
     try:
         return values.cast(pa.int64())
@@ -235,15 +242,12 @@ def examine_numbers(values: pa.Array) -> Numbers | None:
 
 def _numbers(text: pa.Array) -> Examined:
     values = text.drop_null()
-    if not arrays.contains_any(values, b".eEnN") and every(matches(values, _INTEGER)):
-        numbers = replace(_digits(values), beyond_int64=_integers(values) is None)
-    elif every(fixed := matches(values, _FIXED)):
-        # Only a float has a negative zero.
-        numbers = replace(_digits(values), floats=some(pc.equal(values, arrays.scalar("-0"))))
-    elif every(matches(values, _NUMBER)):
-        numbers = replace(_digits(values.filter(fixed)), floats=True)
-    else:
-        return Examined(TEXT)
+    if (numbers := _fixed(values)) is None:
+        if not every(matches(values, _NUMBER)):
+            return Examined(TEXT)
+        numbers = replace(_fixed_among(values), floats=True)
+    elif not (numbers.scale or numbers.floats):
+        numbers = replace(numbers, beyond_int64=_integers(values) is None)
     if not numbers.floats and numbers.whole + numbers.scale <= types.DOUBLE_DIGITS:
         return Examined(Evidence(numbers=numbers))
     floats = text.cast(pa.float64())
@@ -254,12 +258,12 @@ def _numbers(text: pa.Array) -> Examined:
 def examine_decimals(text: pa.Array) -> Evidence:
     """The evidence in a database's decimals, given as text."""
     values = text.drop_null()
-    fixed = matches(values, _FIXED)
-    if not every(fixed):
-        values = arrays.patched(values, pc.invert(fixed), lambda v: format(Decimal(v), "f"))
-        fixed = matches(values, _FIXED)
-    numbers = replace(_digits(values.filter(fixed)), floats=not every(fixed), exact=True)
-    return Evidence(numbers=numbers)
+    if (numbers := _fixed(values)) is None:
+        odd = pc.invert(matches(values, _FIXED))
+        values = arrays.patched(values, odd, lambda v: format(Decimal(v), "f"))
+        numbers = replace(_fixed_among(values), floats=not every(matches(values, _FIXED)))
+        return Evidence(numbers=replace(numbers, exact=True))
+    return Evidence(numbers=replace(numbers, floats=False, exact=True))
 
 
 def parse_examined(text: pa.Array, type: Type) -> pa.Array:
@@ -271,18 +275,29 @@ def parse_examined(text: pa.Array, type: Type) -> pa.Array:
     return parse.without_blanks(text).cast(type.arrow)
 
 
-def _digits(values: pa.Array) -> Numbers:
-    length = pc.binary_length(values)
-    sign = pc.starts_with(values, "-").cast(pa.int32())
-    if not arrays.contains_any(values, b"."):
-        return Numbers(_most(pc.subtract(length, sign)))
-    point = pc.find_substring(values, ".")
-    has_point = pc.greater_equal(point, arrays.scalar(0))
-    whole = pc.if_else(has_point, point, length)
-    tail = pc.subtract(length, whole)  # the point and the digits after it
-    padded = pc.and_(pc.ends_with(values, "0"), pc.greater(tail, arrays.scalar(2)))
-    return Numbers(_most(pc.subtract(whole, sign)), _most(tail) - 1, padded=some(padded))
+def _fixed_among(values: pa.Array) -> Numbers:
+    return _fixed(values.filter(matches(values, _FIXED))) or Numbers()
 
 
-def _most(counts: pa.Array) -> int:
-    return int(pc.max(counts).as_py() or 0)
+def _fixed(values: pa.Array) -> Numbers | None:
+    """None unless all match `_FIXED`, which is told here in a third of the pattern's time."""
+    if arrays.may_hold_blanks(values):
+        return None
+    data, offsets = arrays.layout(values)
+    starts, ends = offsets[:-1], offsets[1:]
+    point = np.from_dlpack(pc.find_substring(values, "."))
+    is_negative, has_point = data.take(starts) == _MINUS, point >= 0
+    # With each value's sign and first point accounted for, the rest must be digits.
+    if np.count_nonzero(data - _ZERO > 9) != sum(map(np.count_nonzero, (is_negative, has_point))):
+        return None
+    tail = (ends - starts - point) * has_point  # the point and the digits after it
+    whole = ends - starts - tail - is_negative
+    is_small = data.take(starts + is_negative, mode="clip") == _ZERO
+    if ((tail == 1) | (whole + tail == 0) | (is_small & (whole > 1))).any():
+        return None
+    return Numbers(
+        int(whole.max(initial=0)),
+        int(tail.max(initial=1)) - 1,
+        floats=bool((is_negative & is_small & ~has_point).any()),  # only a float has a -0
+        padded=bool(((data.take(ends - 1) == _ZERO) & (tail > 2)).any()),
+    )

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from headrace.table import arrays, uuids
 from headrace.table.arrays import every, matches, patched
+from headrace.table.doubles import surely_shortest
 from headrace.table.refusing import Refused, amended, refuse, require
 from headrace.table.types import DOUBLE_DIGITS, MOST_DIGITS, Meaning, Type, digits
 
@@ -63,6 +64,8 @@ def parse(text: pa.Array, type: Type) -> pa.Array:
 
 
 def without_blanks(text: pa.Array) -> pa.Array:
+    if not arrays.may_hold_blanks(text):
+        return text
     return arrays.nulled(text, pc.equal(text, arrays.scalar("")))
 
 
@@ -82,9 +85,15 @@ def lost(text: pa.Array, floats: pa.Array, *, shortest: bool = False) -> pa.Arra
 
 def _changed(text: pa.Array, floats: pa.Array, shortest: bool) -> Iterator[str]:
     sure = DOUBLE_DIGITS if floats.type == pa.float64() else 6
-    doubtful = pc.greater(pc.binary_length(text), arrays.scalar(sure))
-    if arrays.contains_any(text, b"eE"):
-        doubtful = pc.or_(doubtful, pc.match_substring_regex(text, "[eE]"))
+    if text.null_count:
+        text, floats = text.drop_null(), floats.filter(text.is_valid())
+    is_doubtful = np.diff(arrays.offsets_of(text)) > sure
+    if sure == DOUBLE_DIGITS and is_doubtful.any():
+        is_doubtful &= ~surely_shortest(text, floats)
+    doubtful = arrays.from_numpy(is_doubtful)
+    for letter in "eE":
+        if arrays.contains_any(text, letter.encode()):
+            doubtful = pc.or_(doubtful, pc.match_substring(text, letter))
     if not arrays.some(doubtful):
         return
     text, floats = text.filter(doubtful), floats.filter(doubtful)

@@ -17,6 +17,10 @@ B = TypeVar("B")
 # Each worker holds a block in memory, and few sinks keep up with more than four.
 WORKERS = min(os.cpu_count() or 1, 4)
 
+# glibc hands large blocks back to the system, to fault them in again, until it has seen a larger
+# one freed. This one is never touched, and takes a tenth to a third off the work on text.
+bytes(16 << 20)
+
 
 def prefetched(
     items: Generator[A, None, None], interrupt: Callable[[], object], ahead: int = 2

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -131,6 +131,8 @@ def _examined(text: pa.Array, style: Style) -> Examined:
     found, parsed = _plainly(text, style)
     if found.is_empty:
         return Examined(found)
+    if evident := _evident(found, style):
+        return Examined(evident, parsed)
     first = evidence.first_value(text).strip(SPACES)
     if style.only_dates and parsed is None and trimmed(text).null_count > text.null_count:
         return Examined(found)  # JSON has a null of its own, so "" is none
@@ -162,6 +164,16 @@ def _examined(text: pa.Array, style: Style) -> Examined:
     wary = not readings and (style.decimal == "," or (style.wary and not style.decimal))
     found = replace(found, readings=tuple(readings.items()), contested=contested, wary=wary)
     return Examined(found, parsed)
+
+
+@lru_cache(maxsize=1024)
+def _evident(found: Evidence, style: Style) -> Evidence | None:
+    """The evidence of typed values with its readings, unless those take a look at the values."""
+    plain = [notation for notation in style.notations if _is_plain_in(notation, found)]
+    others = [notation for notation in style.notations if notation not in plain]
+    if not plain or style.decimal == "," or any(_is_worth_trying(n, found) for n in others):
+        return None
+    return replace(found, readings=tuple((notation, found) for notation in plain))
 
 
 def _may_be_lists(text: pa.Array) -> bool:
