@@ -1,7 +1,7 @@
 """Writes one sheet. A value that a cell of its kind would change is written as text."""
 
 import shutil
-import tempfile
+from contextlib import ExitStack, suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from headrace.flow.errors import DataError, HeadraceError
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin, checked
 from headrace.table.render import render
+from headrace.table.temporary import temporary_folder
 from headrace.table.types import DOUBLE_DIGITS, Type
 
 MOST_ROWS = 1_048_576
@@ -45,9 +46,10 @@ class SheetWriter(Writer):
         if len(schema) > MOST_COLUMNS:
             raise HeadraceError(f"a sheet holds {MOST_COLUMNS:,} columns, not {len(schema):,}")
         self._output, self._types = output, types.types_of(schema)
-        self._folder = tempfile.TemporaryDirectory(prefix="headrace-")
-        self._path = Path(self._folder.name, "book.xlsx")
-        options = {"constant_memory": True, "tmpdir": self._folder.name, "use_zip64": True}
+        self._stack = ExitStack()
+        folder = self._stack.enter_context(temporary_folder())
+        self._path = Path(folder, "book.xlsx")
+        options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
         self._book = xlsxwriter.Workbook(self._path, options)
         self._sheet = self._book.add_worksheet(sheet)
         self._formats = {n: self._book.add_format({"num_format": f}) for n, f in _FORMATS.items()}
@@ -85,8 +87,8 @@ class SheetWriter(Writer):
             shutil.copyfileobj(file, Pipe(self._output))
 
     def abandon(self) -> None:
-        self._sheet.row_data_fh.close()
-        self._folder.cleanup()
+        with self._stack, suppress(OSError):  # a full disk, which has been reported
+            self._sheet.row_data_fh.close()
 
 
 def _cells(batch: Batch, name: str, type: Type) -> list[Any]:
