@@ -11,10 +11,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from headrace.table.batch import Origin
+from headrace.table.threads import WORKERS
 
 T = TypeVar("T")
 
 BATCH_BYTES = 1 << 20
+
+
+def enlargement(columns: int) -> int:
+    """By how much a wide table's batches are larger, since each of their columns has a fixed cost.
+
+    It is less with more workers, each of which holds one.
+    """
+    return min(columns // 50 + 1, 3, 8 // WORKERS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,9 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from headrace.connectors.files import bits
 from headrace.connectors.files.grid import MOST_COLUMNS
 from headrace.connectors.files.text import Lines, count_lines, last_line_end, line_ends
 from headrace.flow.errors import DataError
+
+_NEVER_CLOSED = "a quote is never closed. Is the file whole?"
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,14 @@ class Syntax:
 
     def cut(self, data: bytes, line: int, at_end: bool) -> int:
         """The end of the last whole row in `data`, which begins with a row."""
-        quotes = self._paired_quotes(data)
-        if quotes is None:
+        quoted = self._within_quotes(data)
+        if quoted is None:
             return self._cut_slowly(data, line, at_end)
-        if at_end and len(quotes) % 2:
-            raise self._error(data, quotes[-1], line, "a quote is never closed. Is the file whole?")
+        if at_end and bits.at(quoted, len(data)):
+            raise self._error(data, data.rfind(self._quote), line, _NEVER_CLOSED)
         end = last_line_end(data, len(data))
-        while (before := int(np.searchsorted(quotes, end))) % 2:
-            end = last_line_end(data, quotes[before - 1])
+        while bits.at(quoted, end):
+            end = last_line_end(data, data.rfind(self._quote, 0, end))
         return end
 
     def rows(self, data: bytes) -> Iterator[re.Match[bytes]]:
@@ -73,11 +76,11 @@ class Syntax:
         """For each line, whether a row begins on it, and whether it is empty."""
         data = lines.data
         offsets = np.concatenate([[0], np.flatnonzero(line_ends(data))[:-1] + 1])
-        quotes = self._paired_quotes(data)
-        if quotes is None:
+        quoted = self._within_quotes(data)
+        if quoted is None:
             starts = np.isin(offsets, [row.start() for row in self.rows(data)])
         else:
-            starts = np.searchsorted(quotes, offsets) % 2 == 0
+            starts = ~bits.at(quoted, offsets)
         if self.spaced:
             return starts, np.array([not line.strip(b" ") for line in data.splitlines()])
         return starts, np.isin(np.frombuffer(data, np.uint8)[offsets], list(b"\r\n"))
@@ -90,18 +93,16 @@ class Syntax:
             self._escaped.sub(lambda found: found[1] or found[0], field) if self.escape else field
         )
 
-    def _paired_quotes(self, data: bytes) -> Any:
-        """The offsets of the quotes, if they all stand at the edges of fields. Else None."""
+    def _within_quotes(self, data: bytes) -> Any:
+        """A bit for each byte. None unless all quotes stand at the edges of fields."""
         if self._escape and self._escape in data:
             return None
-        if not self._quote or self._quote not in data:
-            return np.empty(0, np.intp)
-        values = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(values == ord(self._quote))
-        for neighbours in (quotes[::2] - 1, quotes[1::2] + 1):
-            if not self._is_edge.take(values.take(neighbours, mode="clip")).all():
-                return None
-        return quotes
+        quotes = bits.marking(data, self._quote)
+        if not quotes.any():
+            return quotes
+        quoted = bits.after_odd_count(quotes)
+        marks = quotes | bits.marking(data, self._byte + b"\r\n", and_beyond=True)
+        return None if (bits.beside(quotes) & ~(quoted | marks)).any() else quoted
 
     def _cut_slowly(self, data: bytes, line: int, at_end: bool) -> int:
         """For text such as `5" pipe`, whose quote is no quote."""
@@ -115,7 +116,7 @@ class Syntax:
             )
             raise self._error(data, field, line, reason)
         if at_end and end < len(data):
-            raise self._error(data, field, line, "a quote is never closed. Is the file whole?")
+            raise self._error(data, field, line, _NEVER_CLOSED)
         # A return at the very end may be the first half of CRLF.
         return self.cut(data[:-1], line, False) if data[end - 1 :] == b"\r" else end
 
@@ -137,12 +138,6 @@ class Syntax:
     @cached_property
     def _spaces(self) -> bytes:
         return b" *+" if self.spaced else b""
-
-    @cached_property
-    def _is_edge(self) -> Any:
-        table = np.zeros(256, bool)
-        table[list(b"\r\n" + self._quote + self._byte)] = True
-        return table
 
     @cached_property
     def _escaped(self) -> re.Pattern[bytes]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -16,9 +16,10 @@ from headrace.connectors.files.format import Output, PartitioningOptions, Writer
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.files.typed import Typed
 from headrace.flow.context import Context
-from headrace.table import uuids
+from headrace.table import arrays, uuids
 from headrace.table.batch import Batch
 from headrace.table.foreign import adopted_schema, numbered_batches
+from headrace.table.gathering import enlargement
 from headrace.table.plan import Batches, Scan
 from headrace.table.types import Meaning, Type
 
@@ -28,6 +29,8 @@ _GROUP_BYTES = 24 << 20
 _REMOTE_BUFFER_BYTES = 48 << 20
 # Past this size a column's dictionary is given up. A small one wastes less on unique values.
 _DICTIONARY_BYTES = 128 << 10
+_SAMPLE_BYTES = 32 << 10
+_UUID = pa.uuid()
 _MOST_MILLISECONDS_AS_NANOSECONDS = 2**63 // 10**6
 
 
@@ -78,7 +81,8 @@ class _Reader:
         if group is None:
             return
         size = self._metadata.row_group(group)
-        rows = min(_BATCH_BYTES * size.num_rows // max(size.total_byte_size, 1) + 1, _BATCH_ROWS)
+        wanted = _BATCH_BYTES * enlargement(size.num_columns)
+        rows = min(wanted * size.num_rows // max(size.total_byte_size, 1) + 1, _BATCH_ROWS)
         batches = self._open(self._legacy_unit).iter_batches(rows, [group], use_threads=False)
         label, first = f"{self._data.name}, row", self._firsts[group]
         yield from numbered_batches(batches, self.schema, label, first, self._metadata.num_rows)
@@ -113,29 +117,41 @@ class _Reader:
 
 
 class _Writer(Writer):
-    ahead = 8  # it writes in bursts, a row group at a time
-
     def __init__(self, output: Output, schema: pa.Schema, compression: str) -> None:
+        self.ahead = 8 // enlargement(len(schema))  # it writes in bursts, a row group at a time
         self._schema = pa.schema([_stored_field(field) for field in schema])
-        self._pipe = Pipe(output)
-        self._file = pq.ParquetWriter(
-            pa.BufferedOutputStream(pa.PythonFile(self._pipe, "w"), 1 << 20),
-            self._schema,
-            compression=compression,
-            store_decimal_as_integer=True,
-            dictionary_pagesize_limit=_DICTIONARY_BYTES,
-        )
+        self._pipe, self._compression = Pipe(output), compression
         self._waiting: list[pa.RecordBatch] = []
         self._waiting_bytes = 0
 
+    @cached_property
+    def _file(self) -> pq.ParquetWriter:
+        share = _GROUP_BYTES // max(len(self._schema), 1)
+        return pq.ParquetWriter(
+            pa.BufferedOutputStream(pa.PythonFile(self._pipe, "w"), 1 << 20),
+            self._schema,
+            compression=self._codecs(),
+            store_decimal_as_integer=True,
+            dictionary_pagesize_limit=min(max(share // 8, 1 << 10), _DICTIONARY_BYTES),
+        )
+
+    def _codecs(self) -> str | dict[str, str]:
+        """In a large file, Snappy is spared the text that it would toil at in vain."""
+        is_flat = not any(pa.types.is_nested(type) for type in self._schema.types)
+        if self._compression != "snappy" or self._waiting_bytes < _GROUP_BYTES or not is_flat:
+            return self._compression
+        columns = pa.Table.from_batches(self._waiting).columns
+        return {
+            name: "none" if _is_random(column) else "snappy"
+            for name, column in zip(self._schema.names, columns, strict=True)
+        }
+
     def encode(self, batch: Batch) -> pa.RecordBatch:
         columns = [
-            batch.checked(field.name, uuids.to_bytes).cast(field.type)
-            if field.type == pa.uuid()
-            else column.cast(field.type)
+            batch.checked(field.name, uuids.to_bytes) if field.type == _UUID else column
             for field, column in zip(self._schema, batch.data.columns, strict=True)
         ]
-        return pa.RecordBatch.from_arrays(columns, schema=self._schema)
+        return pa.RecordBatch.from_arrays(columns, schema=self._schema)  # which casts them
 
     def write(self, encoded: pa.RecordBatch) -> None:
         self._waiting.append(encoded)
@@ -157,8 +173,17 @@ class _Writer(Writer):
         self._waiting, self._waiting_bytes = [], 0
 
 
+def _is_random(column: pa.ChunkedArray) -> bool:
+    """Whether it is text, such as hashes, of which Snappy saves under an eighth throughout."""
+    if column.type != pa.string():
+        return False
+    samples = (arrays.text_bytes(part) for part in column.chunks)
+    samples = (text[: min(len(text), _SAMPLE_BYTES)] for text in samples)
+    return all(8 * len(pa.compress(sample, "snappy")) > 7 * len(sample) > 0 for sample in samples)
+
+
 def _stored_field(field: pa.Field) -> pa.Field:
     type = Type.of(field).stored
-    logical = {Meaning.UUID: pa.uuid(), Meaning.JSON: pa.json_(), None: None}.get(type.meaning)
+    logical = {Meaning.UUID: _UUID, Meaning.JSON: pa.json_(), None: None}.get(type.meaning)
     arrow = pa.string() if type.family == "null" else logical or type.arrow
     return type.field(field.name).with_type(arrow)

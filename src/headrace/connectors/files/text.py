@@ -13,6 +13,7 @@ import numpy as np
 from headrace.connectors.files.format import Output
 from headrace.connectors.files.source import Bytes
 from headrace.flow.errors import DataError, HeadraceError
+from headrace.table.gathering import enlargement
 
 BLOCK_BYTES = 2 << 20
 LONGEST_ROW = 128 << 20
@@ -34,34 +35,35 @@ def blocks(
     """The file in blocks, each ending where `cut(bytes, first line, at end)` says a row ends."""
     with data.reader() as file:
         read = utf8_reader(file, encoding, data.name)
-        pending, line = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1
-        while more := read(next_size(len(pending))) or pending:
+        pending, line, values = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1, 0
+        while more := read(next_size(len(pending), values)) or pending:
             at_end = more is pending
             pending = _ended(pending) if at_end else pending + more
             if skip:
-                ends = np.flatnonzero(line_ends(pending[: last_line_end(pending, len(pending))]))[
-                    :skip
-                ]
-                if len(ends):
-                    pending, line, skip = (
-                        pending[ends[-1] + 1 :],
-                        line + len(ends),
-                        skip - len(ends),
-                    )
+                ends = np.flatnonzero(line_ends(pending[: last_line_end(pending, len(pending))]))
+                if skipped := min(skip, len(ends)):
+                    pending, line = pending[ends[skipped - 1] + 1 :], line + skipped
+                    skip -= skipped
             end = 0 if skip else cut(pending, line, at_end)
             if end:
                 rows, pending = pending[:end], pending[end:]
                 count = count_lines(rows)
                 yield Lines(rows, line, count, file.progress)
-                line += count
+                line, values = line + count, _values_in(rows[last_line_end(rows, end - 2) :])
             elif len(pending) > LONGEST_ROW:
                 reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
                 raise DataError(reason, f"{data.name}, line {line}")
 
 
-def next_size(pending: int) -> int:
-    """How much to read after a row that has not ended yet: as much again, up to its limit."""
-    return max(BLOCK_BYTES, min(pending, LONGEST_ROW + 1 - pending))
+def next_size(pending: int, values: int = 0) -> int:
+    """How much to read: a block for rows of so many values, or as much again of an unended row."""
+    return max(BLOCK_BYTES * enlargement(values), min(pending, LONGEST_ROW + 1 - pending))
+
+
+def _values_in(line: bytes) -> int:
+    """About how many. Prose has commas too, but few to its length."""
+    separators = max(map(line.count, b",;\t|"))
+    return separators if len(line) < 64 * separators else 0
 
 
 def whole_lines(data: bytes, line: int, at_end: bool) -> int:
