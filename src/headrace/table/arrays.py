@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-def strings(values: Sequence[str]) -> pa.Array:
-    """Like `pa.array`, which would spend 0.3 s importing pandas wherever that is installed."""
-    encoded = list(map(str.encode, values))
-    offsets = np.array([0, *accumulate(map(len, encoded))], np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(values), buffers)
+def strings(values: Sequence[Any]) -> pa.Array:
+    """Like `pa.array`, which would spend 0.3 s importing pandas wherever that is installed.
+
+    >>> strings(["é", None, ""]).to_pylist()
+    ['é', None, '']
+    """
+    try:
+        whole = "".join(values)
+    except TypeError:
+        filled = ["" if value is None else value for value in values]
+        return nulled(strings(filled), from_numpy(np.array([value is None for value in values])))
+    lengths = map(len, values if whole.isascii() else map(str.encode, values))
+    offsets = np.fromiter(chain([0], lengths), np.int64, len(values) + 1).cumsum()
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(whole.encode())]
+    return pa.Array.from_buffers(pa.large_string(), len(values), buffers).cast(pa.string())
 
 
 @lru_cache(maxsize=1024)

@@ -65,7 +65,7 @@ def _examined(values: Sequence[Any], kinds: set[type]) -> tuple[pa.Array, Eviden
     if not kinds:
         return pa.nulls(len(values)), Evidence()
     if kinds == {str}:
-        return pa.array(values, pa.string()), evidence.TEXT
+        return arrays.strings(values), evidence.TEXT
     if kinds & {dict, list}:
         return _as_json(values), Evidence.of(types.JSON)
     if kinds <= _NUMBERS:
@@ -93,7 +93,8 @@ def _numbers(values: Sequence[Any], kinds: set[type]) -> tuple[pa.Array, Evidenc
             return array, Evidence(numbers=Numbers.of_integers(array))
     text = _texts(values, str)
     if Decimal in kinds:
-        text = arrays.patched(text, pc.match_substring(text, "E"), lambda v: f"{Decimal(v):f}")
+        if arrays.contains_any(text, b"E"):
+            text = arrays.patched(text, pc.match_substring(text, "E"), lambda v: f"{Decimal(v):f}")
         return text, evidence.examine_decimals(text)
     found = evidence.examine_numbers(pc.replace_substring(text, "E", "e").drop_null())
     if found is None:
@@ -112,8 +113,8 @@ def _type_of(value: Any) -> Type:
     return types.NUMERIC if type(value) in _NUMBERS else _SIMPLE.get(type(value), types.TEXT)
 
 
-def _texts(values: Sequence[Any], spell: Callable[[Any], str | bytes]) -> pa.Array:
-    return pa.array([None if value is None else spell(value) for value in values], pa.string())
+def _texts(values: Sequence[Any], spell: Callable[[Any], str]) -> pa.Array:
+    return arrays.strings([None if value is None else spell(value) for value in values])
 
 
 def _spelled(value: Any) -> str:
@@ -124,7 +125,7 @@ def _spelled(value: Any) -> str:
 
 def _as_json(values: Sequence[Any]) -> pa.Array:
     try:
-        return _texts(values, lambda value: _encode(_jsonable(value)))
+        return _texts(values, lambda value: _encode(_jsonable(value)).decode())
     except (TypeError, RecursionError) as error:
         raise ValueError(str(error)) from None
 

@@ -243,6 +243,8 @@ def _bytes(text: pa.Array, arrow: pa.DataType) -> pa.Array:
 
 
 def _uuid(text: pa.Array) -> pa.Array:
+    if uuids.are_canonical(text):
+        return text
     odd = pc.invert(matches(text, uuids.PATTERN))
     require(arrays.nulled(text, pc.invert(odd)), r"\{?(?:[0-9a-fA-F]{4}-?){8}\}?", "is not a UUID")
     return patched(text, odd, lambda spelled: str(uuid.UUID(spelled)))
