@@ -3,6 +3,7 @@
 import math
 import random
 import re
+import uuid
 from decimal import Decimal
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ import headrace as hr
 from headrace.connectors.files import parquet
 from headrace.connectors.files.csv_syntax import Syntax
 from headrace.flow.errors import DataError
-from headrace.table import evidence
+from headrace.table import evidence, uuids
 from headrace.table.doubles import surely_shortest
 
 
@@ -77,3 +78,17 @@ def test_snappy_is_spared_random_text(tmp_path, monkeypatch, compression, codec)
     group = pq.read_metadata(tmp_path / "t.parquet").row_group(0)
     assert [group.column(n).compression for n in (0, 1)] == [codec, compression.upper()]
     assert pq.read_table(tmp_path / "t.parquet").to_pylist() == rows
+
+
+def test_uuids_become_their_bytes_and_their_text_again():
+    chance = random.Random(5)
+    values = [uuid.UUID(int=chance.getrandbits(128)) for _ in range(9)]
+    text = pa.array([*map(str, values), None])[1:]
+    packed = uuids.to_bytes(text)
+    assert packed.to_pylist() == [*(value.bytes for value in values[1:]), None]
+    assert uuids.to_text(packed[1:]) == text[1:]
+    assert uuids.to_text(uuids.to_bytes(text[:0])) == text[:0]
+    assert uuids.to_bytes(pa.array([values[0].hex])).to_pylist() == [values[0].bytes]
+    for broken in (["0" * 31, "0" * 33], ["0" * 36], [str(values[0])[:-1] + "g"]):
+        with pytest.raises(ValueError):
+            uuids.to_bytes(pa.array(broken))
