@@ -26,7 +26,13 @@ _SECRET_OPTION = re.compile(
     rf"(?!.*(?:page|next|continuation)[_-]?token).*(?:{SECRET_NAME}|authorization|cookie)",
     re.IGNORECASE,
 )
-_SELECTS = re.compile(r".{0,7}|[\d.:T-]{0,19}Z?")
+# A name that only ever selects, with a value that is short or a date. Or a placeholder.
+_SELECTS = re.compile(
+    r"(?:page|(?:per_?)?page(?:_?size)?|size|limit|offset|sort|order|format|lang|status|version"
+    r"|year|month|day|date|since|until|from|to|start|end)=(?:.{0,7}|[\d.:T-]{0,19}Z?)"
+    r"|[^=]*=\{\w+}",
+    re.IGNORECASE,
+)
 _SHORTEST_SUSPECT = 8
 _SHORTEST_START = 4
 _SHORTEST_KEY = 16
@@ -81,8 +87,10 @@ def secrets_in_url(url: str) -> list[str]:
         name, _, value = secret.partition("=")
         if mask == "***":
             found.append(secret)
-        elif may_be_secret(name, value) or not _SELECTS.fullmatch(value):
-            found.append(value)
+        elif may_be_secret(name, value) or len(value) >= _SHORTEST_SUSPECT:
+            found += [] if _SELECTS.fullmatch(secret) else [value]
+        elif not _SELECTS.fullmatch(secret):
+            found.append(secret)  # with its name, since a short value may stand elsewhere too
     return found
 
 
