@@ -157,7 +157,9 @@ class _Sqlite(Database):
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
         self._file = path.stat()
-        made = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        made = sqlite3.connect(
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
         # Switching does not wait for another process, which will have done it then.
         with suppress(sqlite3.OperationalError):
             made.execute("PRAGMA journal_mode = WAL")
