@@ -169,6 +169,13 @@ def test_steps_lists_the_leaves():
     assert (leaves[1].description, leaves[1].takes, leaves[1].gives) == ("Must not run.", int, str)
 
 
+def test_the_sources_of_a_query_lead_into_it():
+    joined = hr.read("a.csv") >> hr.sql("FROM input, b", {"b": "b.csv"}) >> hr.write("c.csv")
+    _, *lines = map(str.strip, joined.graph().splitlines())
+    assert lines[1:3] == ['n2["sql"]', 'n3["b"]']
+    assert lines[4:] == ["n1 --> n2", "n3 --> n2", "n2 --> n4"]
+
+
 def test_drawings():
     assert tangled().graph().splitlines() == [
         "flowchart TD",

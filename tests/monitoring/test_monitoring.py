@@ -85,6 +85,12 @@ def test_alerts_on_failure_recovery_and_success(web, mail, monkeypatch):
     assert "was not sent" in refused and "s3cret" not in refused and "is not set" in unset
 
 
+def test_an_alert_that_cannot_work_is_told_of_before_it_is_needed():
+    files(a_yaml='{alerts: ["${env.HEADRACE_UNSET}"], steps: [sql: SELECT 1]}')
+    [notice] = hr.dispatch(Run("flows/a.yaml")).notices
+    assert "could not be sent if it were needed: the environment variable" in notice
+
+
 def test_a_worker_alerts_serves_metrics_traces_and_logs_as_json(web):
     files(
         a_yaml='steps: [call: "steps_here:crash"]',

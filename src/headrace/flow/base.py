@@ -35,7 +35,7 @@ class Base:
     """The types of configuration that it cannot do without."""
     secrets: Mapping[str, str] = {}
     """Those among its options, each with its mask. One of the run's inputs may have given them."""
-    layout: ClassVar[Literal["in a row", "side by side", "one of", "aside"]] = "in a row"
+    layout: ClassVar[Literal["in a row", "side by side", "one of", "aside", "feeding"]] = "in a row"
     labels: Sequence[str] = ()
     """How a drawing arranges the parts, and what it writes on the way to each."""
 

@@ -81,6 +81,10 @@ class _Drawing:
         into.append(box)
         if step.parts and step.layout == "in a row":
             ends = self._in_a_row(step, exits, box.inside)
+        elif step.layout == "feeding":
+            exits = [*exits, *(end for part in step.parts for end in self.add(part, [], into))]
+            self.edges += [_Edge(start, box.id, text, dashed) for start, text, dashed in exits]
+            ends = [(box.id, "", False)]
         else:
             self.edges += [_Edge(start, box.id, text, dashed) for start, text, dashed in exits]
             ends = self._branches(step, box.id, into)

@@ -9,7 +9,7 @@ from headrace.flow.errors import UsageError
 def missing_extra(extra: str, what: str) -> UsageError:
     return UsageError(
         f"{what} needs the {extra} extra. Install it from Headrace's folder with: "
-        f'pip install ".[{extra}]"'
+        f'pip install ".[{extra}]", or with the path of its wheel for the dot'
     )
 
 

@@ -28,7 +28,8 @@ def _events(store: Store, run: Record) -> list[str]:
     """The most telling first."""
     if run.status is Status.FAILED:
         return ["failure"]
-    return ["recovery", "success"] if _follows_failure(store, run) else ["success"]
+    has_rejects = any(step.details.get("rejected") for step in run.steps)
+    return ["rejects"] * has_rejects + ["recovery"] * _follows_failure(store, run) + ["success"]
 
 
 def _follows_failure(store: Store, run: Record) -> bool:

@@ -44,6 +44,8 @@ def sql(
 
 
 class _Sql(Step[Any, Table]):
+    layout = "feeding"
+
     def __init__(self, query: str, sources: Sources, values: Mapping[str, object]) -> None:
         from headrace.table.syntax import checked_query  # DuckDB takes 0.1 s to load
 
