@@ -47,6 +47,7 @@ class Base:
     stands_for_part = False
     starts_job = False
     commits = False
+    replaces = False
 
     def apply(self, value: Any, context: Context) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must override apply(value, context)")

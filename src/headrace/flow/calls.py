@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
+import os
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
@@ -86,7 +87,8 @@ class Call:
             named |= {p.name: value for p, value in zip(self.values, arguments, strict=False)}
             arguments = ()
         if context.executor and not self._is_async:
-            result = _in_executor(context.executor, self._portable, arguments, named, context)
+            errand = _Errand(self._portable(context.executor), arguments, named)
+            result = _in_executor(context.executor, errand, context)
         elif context.scope.timed and not self._is_async:
             result = context.scope.abandonable(partial(self.function, *arguments, **named))
         else:
@@ -120,13 +122,34 @@ class Call:
     def _is_async(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
-    @cached_property
-    def _portable(self) -> Callable[..., Any]:
+    def _portable(self, executor: Executor) -> Callable[..., Any]:
         """Pickle finds a function by its name, which `@step` has given to the step."""
         module, name = (getattr(self.function, n, "") for n in ("__module__", "__qualname__"))
         found = getattr(sys.modules.get(module), name, None)
         is_decorated = getattr(found, "function", None) is self.function
-        return partial(_call_decorated, module, name) if is_decorated else self.function
+        # A cluster's workers do not have the script. They are sent the function's code.
+        is_unknown = module == "__main__" and type(executor).__module__.startswith("distributed")
+        if is_unknown or not is_decorated:
+            return self.function
+        return partial(_call_decorated, module, name)
+
+
+class _Errand:
+    """A call that an executor cannot look into.
+
+    Dask would take a list or a tuple for a graph of tasks, and two equal calls for one.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Sequence[Any], named: dict[str, Any]
+    ) -> None:
+        self._call = partial(function, *arguments, **named)
+
+    def __call__(self) -> Any:
+        return self._call()
+
+    def __dask_tokenize__(self) -> str:
+        return os.urandom(16).hex()
 
 
 def _call_decorated(module: str, name: str, /, *arguments: Any, **named: Any) -> Any:
@@ -139,15 +162,9 @@ def settled(coroutine: Any, context: Context) -> Any:
     return awaited(coroutine, context)
 
 
-def _in_executor(
-    executor: Executor,
-    function: Callable[..., Any],
-    arguments: Sequence[Any],
-    named: dict[str, Any],
-    context: Context,
-) -> Any:
+def _in_executor(executor: Executor, errand: _Errand, context: Context) -> Any:
     changes: SimpleQueue[object] = SimpleQueue()
-    future = executor.submit(function, *arguments, **named)
+    future = executor.submit(errand)
     future.add_done_callback(changes.put)
     with context.scope.watching(lambda: changes.put(None)):
         while not future.done():

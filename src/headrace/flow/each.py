@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from headrace.flow.elements import Kind, PerElement
 from headrace.flow.errors import whole_number
 from headrace.flow.names import UnknownNameError
-from headrace.flow.pace import Pace
-from headrace.flow.step import Async, Plain, Step, as_step
+from headrace.flow.pace import Pace, size_of
+from headrace.flow.slices import Recovery
+from headrace.flow.step import Async, D, Plain, Step, as_step
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -26,6 +27,12 @@ class Options(TypedDict, total=False):
     rate: float | None
     ahead: int | None
     executor: Executor | Literal["processes"] | None
+
+
+class SliceOptions(Options, total=False):
+    checkpoint: str | None
+    keep_going: bool
+    keep_checkpoint: bool
 
 
 @overload
@@ -49,15 +56,25 @@ def each(step: object, **options: Unpack[Options]) -> Any:
 
 
 @overload
-def each_slice(size: int, step: Each[A, B], **options: Unpack[Options]) -> Each[A, list[B]]: ...
+def each_slice(
+    size: int, step: Each[A, B], **options: Unpack[SliceOptions]
+) -> Each[A, list[B]]: ...
+@overload
+def each_slice(size: int, step: Step[D, B], **options: Unpack[SliceOptions]) -> Each[Any, B]: ...
 @overload
 def each_slice(
-    size: int, step: Step[list[A], B] | Async[list[A], B], **options: Unpack[Options]
+    size: int, step: Step[list[A], B] | Async[list[A], B], **options: Unpack[SliceOptions]
 ) -> Each[A, B]: ...
 @overload
-def each_slice(size: int, step: Plain[list[A], B], **options: Unpack[Options]) -> Each[A, B]: ...
-def each_slice(size: int, step: object, **options: Unpack[Options]) -> Any:
+def each_slice(
+    size: int, step: Plain[list[A], B], **options: Unpack[SliceOptions]
+) -> Each[A, B]: ...
+def each_slice(size: int, step: object, **options: Unpack[SliceOptions]) -> Any:
     """Run a step on lists of `size` elements, with one result for each. Options are as for `each`.
+
+    With `checkpoint`, a name, a rerun after a failure skips the slices that are done, and gives
+    their results again. `keep_checkpoint` has it do so after a success too. With `keep_going`, the
+    step fails only once every slice has been tried.
 
     >>> import headrace as hr
     >>> hr.each_slice(2, sum).run([1, 2, 3, 4, 5])
@@ -96,10 +113,11 @@ def filter_each(
     return made
 
 
-def _made(kind: Kind, step: object, options: Options, size: int = 1) -> Any:
-    for name in options.keys() - Options.__annotations__.keys():
-        raise UnknownNameError("option", name, Options.__annotations__, kind)
-    if options.get("executor") is not None:
-        workers = getattr(options.get("executor"), "_max_workers", None) or os.cpu_count() or 1
-        options.setdefault("concurrency", workers)
-    return PerElement(kind, as_step(step), Pace(**options), size)
+def _made(kind: Kind, step: object, options: Any, size: int = 1) -> Any:
+    known = (SliceOptions if kind == "each_slice" else Options).__annotations__
+    for name in options.keys() - known.keys():
+        raise UnknownNameError("option", name, known, kind)
+    own = {one.name: options.pop(one.name) for one in fields(Recovery) if one.name in options}
+    if options.get("executor") is not None and "concurrency" not in options:
+        options["concurrency"] = size_of(options["executor"])
+    return PerElement(kind, as_step(step), Pace(**options), size, Recovery(**own))

@@ -18,11 +18,12 @@ from headrace.flow.calls import settled
 from headrace.flow.containers import unpacked
 from headrace.flow.context import Context
 from headrace.flow.crew import Crew, in_turn
-from headrace.flow.errors import blame, excerpt
+from headrace.flow.errors import StepError, blame, excerpt
 from headrace.flow.identities import Identity
 from headrace.flow.pace import Pace, RateLimit, process_pool
 from headrace.flow.rejects import catching
 from headrace.flow.scope import Scope
+from headrace.flow.slices import Checkpointed, Key, Recovery, past_failures, surviving
 from headrace.flow.step import Function, Step
 from headrace.flow.streams import Deferred, Stream
 
@@ -48,8 +49,9 @@ class PerElement(Step[Any, Any], Generic[A, B]):
 
     repeats = True
 
-    def __init__(self, kind: Kind, inner: Base, pace: Pace, size: int = 1) -> None:
+    def __init__(self, kind: Kind, inner: Base, pace: Pace, size: int, recovery: Recovery) -> None:
         self.kind, self.parts, self.pace, self.size = kind, (inner,), pace, size
+        self.recovery = recovery
         # A function and the `each` around it are one step in errors and in the history.
         self.stands_for_part = isinstance(inner, Function)
         self.name = inner.name if self.stands_for_part else kind
@@ -59,7 +61,12 @@ class PerElement(Step[Any, Any], Generic[A, B]):
     def heading(self) -> str:
         many = f", {self.pace.concurrency} at a time" * (self.pace.concurrency > 1)
         own = "" if self.stands_for_part or self.name == self.kind else f"{self.name}: "
-        return own + self.kind + f" of {self.size}" * (self.kind == "each_slice") + many
+        kept = f", checkpoint {self.recovery.checkpoint}" * bool(self.recovery.checkpoint)
+        return own + self.kind + f" of {self.size}" * (self.kind == "each_slice") + many + kept
+
+    @property
+    def recovers(self) -> bool:
+        return self.recovery != Recovery()
 
     def named(self, name: str, description: str | None = None) -> Self:
         parts = [self.parts[0].named(name, description)] if self.stands_for_part else self.parts
@@ -112,12 +119,12 @@ class PerElement(Step[Any, Any], Generic[A, B]):
         inner = self.parts[0]
         if type(inner) is not Function or inner.guards or context.executor or self.pace.rate:
             return None
-        return inner.call.plain(context)
+        return None if self.recovers else inner.call.plain(context)
 
     def _results(self, elements: Elements, items: Iterable[Any]) -> Stream:
         items = streams.synchronous(items, elements.context)
         if self.kind == "each_slice":
-            return elements.results(slices(items, self.size), "slice", weight=self.size)
+            return elements.results(elements.slices(items), "slice", weight=self.size)
         if self.kind == "each":
             return elements.results(items)
         if self.kind == "collect_each":
@@ -142,8 +149,16 @@ class Elements:
             context = context.but(pace=limit.wait)
         self._step, self.context = step, context
         self._is_direct = False
-        self._commits = any(inner.commits for inner in step.walk())
         self._seen: Counter[str] = Counter()
+        self._checkpointed = None
+        if step.recovery.checkpoint:
+            self._checkpointed = Checkpointed(step.recovery, step.parts[0], context)
+
+    def slices(self, items: Iterator[Any], key: Key = None) -> Iterator[list[Any]]:
+        """`results` must be given one item for each of these, in their order."""
+        if self._checkpointed:
+            return self._checkpointed.slices(items, self._step.size, key)
+        return slices(items, self._step.size)
 
     def results(
         self,
@@ -158,10 +173,11 @@ class Elements:
         """With `keeps`, the step is a test, and an item that passes is its own result.
 
         `weight` is the number of elements in an item. Fewer of the heavy ones are read ahead.
+        `in_order` also keeps the place of a slice that failed, with None.
         With `catches`, an exception gives a `Raised` as its result.
         """
 
-        def locate(error: Exception, index: int, item: Any) -> Exception:
+        def locate(error: Exception, index: int, item: Any) -> StepError:
             item = item if self._is_direct else item[1]
             where = f"{place} {index} ({excerpt(item)})" if isinstance(place, str) else place(index)
             failure = blame(context.state.name, error).at(where, index)
@@ -180,11 +196,17 @@ class Elements:
             function = partial(_kept, function, context)
         if catches:
             function = catching(function, context)
+        if self._step.recovery.keep_going:
+            function = partial(surviving, function, locate)
         if pace.concurrency == 1:
-            return in_turn(function, items, context, locate)
-        ahead = pace.ahead or pace.concurrency * max(_AHEAD_PER_WORKER // weight, 2)
-        crew = Crew(function, context, locate)
-        return crew.tallied(crew.results(items, pace.concurrency, ahead, in_order or pace.ordered))
+            results = in_turn(function, items, context, locate)
+        else:
+            ahead = pace.ahead or pace.concurrency * max(_AHEAD_PER_WORKER // weight, 2)
+            crew, ordered = Crew(function, context, locate), in_order or pace.ordered
+            results = crew.tallied(crew.results(items, pace.concurrency, ahead, ordered))
+        if self._step.recovery.keep_going:
+            results = past_failures(results, context, leaves_gaps=in_order)
+        return self._checkpointed.to_the_end(results) if self._checkpointed else results
 
     def gathered(self, results: Stream, count: int | None = None) -> list[Any]:
         def gather() -> list[Any]:
@@ -192,16 +214,21 @@ class Elements:
 
         return self.context.scope.abandonable(gather) if self._is_direct else gather()
 
-    def _numbered(self, items: Iterable[Any]) -> Iterator[tuple[int, Any, object]]:
-        by_content = self.context.receipts.outlive_the_process
+    def _numbered(self, items: Iterable[Any]) -> Iterator[tuple[int, Any, Any]]:
+        inner = list(self._step.walk())
+        is_kept = any(isinstance(one, PerElement) and one.recovery.checkpoint for one in inner)
+        by_content = is_kept or self.context.receipts.outlive_the_process
+        is_needed = is_kept or any(one.commits for one in inner)
         for index, item in enumerate(items):
+            if self._checkpointed:
+                yield index, item, self._checkpointed.cut.popleft()
+                continue
             identity = Identity(item, self._seen) if by_content else index
             # Where it is sure to be needed, before a function can change the item.
-            yield index, item, str(identity) if self._commits else identity
+            yield index, item, str(identity) if is_needed else identity
 
-    def _interpreted(self, outer: Context, keeps: bool, numbered: tuple[int, Any, object]) -> Any:
+    def _interpreted(self, outer: Context, keeps: bool, numbered: tuple[int, Any, Any]) -> Any:
         index, item, identity = numbered
-        assert outer.node
         context = outer.but(
             element=(*outer.element, index),
             identity=(*outer.identity, identity),
@@ -209,10 +236,16 @@ class Elements:
             kept=outer.kept if outer.may_be_retried else {},
             chosen=[],
         )
+        if self._checkpointed:
+            return self._checkpointed.once(identity, partial(self._called, item), context)
+        result = self._called(item, context)
+        return (item if result else _DROPPED) if keeps else result
+
+    def _called(self, item: Any, context: Context) -> Any:
+        assert context.node
         if self._step.pace.rate and context.pace:
             context.pace(context)
-        result = streams.finished(outer.node.parts[0].call(context, item), context)
-        return (item if result else _DROPPED) if keeps else result
+        return streams.finished(context.node.parts[0].call(context, item), context)
 
 
 def _kept(test: Callable[[Any], Any], context: Context, item: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Mapping
@@ -36,6 +37,13 @@ class Pace:
             raise UsageError(
                 f"executor is 'processes' or a concurrent.futures executor, not {self.executor!r}"
             )
+
+
+def size_of(executor: object) -> int:
+    """No executor tells its size in public. Dask's has the threads of its cluster."""
+    client = getattr(executor, "_client", None)
+    threads = sum(client.nthreads().values()) if client and hasattr(client, "nthreads") else 0
+    return threads or getattr(executor, "_max_workers", None) or os.cpu_count() or 1
 
 
 def process_pool(size: int, stack: ExitStack) -> Executor:

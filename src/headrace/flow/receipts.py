@@ -10,6 +10,8 @@ class Receipts:
     """By occasion. These end with the process; those of a recorded run are in the run store."""
 
     outlive_the_process = False
+    owner = ""
+    """Takes the place of the run's id in occasions, where later runs take the work up."""
 
     def __init__(self) -> None:
         self._kept: dict[str, Facts] = {}

@@ -117,15 +117,18 @@ class _Fanout(Step[Any, tuple[Any, ...]]):
     layout = "side by side"
 
     def __init__(self, steps: Sequence[Base], concurrent: bool) -> None:
-        self.parts, self.concurrent = steps, concurrent
+        self.parts, self.concurrent, self.takes = steps, concurrent, _table_if_any(steps)
 
     def apply(self, value: Any, context: Context) -> tuple[Any, ...]:
         values = copies(value, len(self.parts), context)
         return tuple(run_parts(values, context, concurrent=self.concurrent))
 
 
-class _Split(_Fanout):
+class _Split(Step[Any, tuple[Any, ...]]):
     layout = "side by side"
+
+    def __init__(self, steps: Sequence[Base], concurrent: bool) -> None:
+        self.parts, self.concurrent = steps, concurrent
 
     def apply(self, value: Any, context: Context) -> tuple[Any, ...]:
         if not isinstance(value, tuple | list) or len(value) != len(self.parts):
@@ -135,7 +138,7 @@ class _Split(_Fanout):
 
 class _Sequence(Step[Any, Any]):
     def __init__(self, steps: Sequence[Base]) -> None:
-        self.parts, self.gives = steps, steps[-1].gives
+        self.parts, self.takes, self.gives = steps, _table_if_any(steps), steps[-1].gives
 
     def apply(self, value: Any, context: Context) -> Any:
         values = copies(value, len(self.parts), context)
@@ -147,6 +150,12 @@ class _Sequence(Step[Any, Any]):
         except StepError as error:
             error.committed = _committed(context.state)
             raise
+
+
+def _table_if_any(steps: Sequence[Base]) -> Any:
+    """What they take. All get the same value, so one that needs a table settles it."""
+    kinds = (step.takes for step in steps if isinstance(step.takes, type))
+    return next((kind for kind in kinds if issubclass(kind, streams.Deferred)), Any)
 
 
 def copies(value: Any, count: int, context: Context) -> list[Any]:

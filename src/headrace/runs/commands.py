@@ -158,9 +158,8 @@ class OvertakenRunError(HeadraceError):
 
 def _refuse_if_overtaken(store: Store, run: Record) -> None:
     """What is left of its work assumes a state of things that a later run has replaced."""
-    if run.lane is None or not store.database.rows(
-        "SELECT 1 FROM receipts WHERE run_id = ?", run.id
-    ):
+    receipt = "SELECT 1 FROM receipts WHERE owner = ? LIMIT 1"
+    if run.lane is None or not store.database.rows(receipt, run.id):
         return
     alike = Where("workflow = ? AND status = 'completed' AND lane = ?", (run.workflow, run.lane))
     alike = alike.also("inputs = ? AND finished_at > ?", json.dumps(run.inputs), run.finished_at)

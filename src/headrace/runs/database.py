@@ -15,6 +15,8 @@ from typing import Any
 from headrace.flow.errors import HeadraceError, UsageError, explain
 from headrace.flow.secrets import masked, passwords_in, without_password
 
+PATIENCE_SECONDS = 15.0
+"""How long a run waits to record what it has done, when the store is down."""
 _BUSY_SECONDS = 30
 
 

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from headrace.flow.state import Status, now
 from headrace.runs.lifecycle import IllegalMoveError
-from headrace.runs.machine import is_gone, is_here, machine
+from headrace.runs.machine import LEASE_SECONDS, is_gone, is_here, machine
 from headrace.runs.queue import reopen
 from headrace.runs.record import Record
 from headrace.runs.store import Store, Where, this_attempt
 
-LEASE_SECONDS = 20.0
 MOST_DEATHS = 3
 _SURELY_ALIVE_SECONDS = 1
 
@@ -29,7 +28,7 @@ def reap(
     still = Where(f"beat < {database.clock} - ?", (_SURELY_ALIVE_SECONDS,)).among("id", ids)
     for run in filter(is_mine, store.records(still, len(ids)) if ids else ()):
         silent = database.rows(f"SELECT {database.clock} AS now")[0]["now"] - run.beat
-        if is_gone(run):
+        if is_gone(run.machine, run.pid):
             reason = "its process died"
         elif silent < lease or (is_here(run) and not run.queued):  # as after Ctrl-Z
             continue

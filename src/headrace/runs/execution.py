@@ -15,9 +15,9 @@ from headrace.flow.secrets import masked, secrets_in_environment
 from headrace.flow.state import RunState, Status
 from headrace.runs import queue
 from headrace.runs.alerting import alert
-from headrace.runs.database import StoreError
+from headrace.runs.database import PATIENCE_SECONDS, StoreError
 from headrace.runs.deaths import reap
-from headrace.runs.history import PATIENCE_SECONDS, History
+from headrace.runs.history import History
 from headrace.runs.machine import held_here
 from headrace.runs.record import Record
 from headrace.runs.store import NOW, Store, Where, this_attempt

@@ -12,16 +12,15 @@ from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
 from headrace.flow.middleware import Middleware
 from headrace.flow.state import RunState, Status, StepState, now
-from headrace.runs.database import StoreError
+from headrace.runs.database import PATIENCE_SECONDS, StoreError
 from headrace.runs.machine import held_here
-from headrace.runs.receipts import StoredReceipts
+from headrace.runs.receipts import RunReceipts
 from headrace.runs.store import NOW, Store, Where, open_store, this_attempt
 from headrace.runs.syncs import note_syncs
 
 _log = logging.getLogger("headrace")
 _BEAT_SECONDS = 0.4
 _SECONDS_TO_STOP = 2
-PATIENCE_SECONDS = 15.0
 
 
 class History(Middleware):
@@ -54,7 +53,7 @@ class History(Middleware):
     def around_run(self, run: RunState) -> Iterator[None]:
         with ExitStack() as stack:
             self._store = store = self._given or stack.enter_context(open_store())
-            self._context.session.receipts = self._receipts = StoredReceipts(store, run)
+            self._context.session.receipts = self._receipts = RunReceipts(store, run)
             begun = {"started_at": run.started_at, "first_started_at": self._context.now}
             with store.database.transaction(durable=False):
                 if self._given:
@@ -117,6 +116,8 @@ class History(Middleware):
                     if self._store.move(this_attempt(run), run.status, **outcome):
                         self._store.save_steps(run, range(len(run.steps)))
                         note_syncs(self._store, run)
+                    for change in self._receipts.with_the_end:
+                        change()
                 return self._forget_old(run)
             time.sleep(_BEAT_SECONDS)
         return None

@@ -9,6 +9,7 @@ from typing import Any
 from headrace.runs.record import Record
 from headrace.runs.store import NOW
 
+LEASE_SECONDS = 20.0
 _CLOCK_SLACK_SECONDS = 2
 
 
@@ -44,14 +45,14 @@ def held_here() -> dict[str, Any]:
     }
 
 
-def is_gone(run: Record) -> bool:
-    """Whether its process was on this machine, and has certainly ended."""
-    if run.machine != machine() or run.pid is None:
+def is_gone(its_machine: str | None, pid: int | None) -> bool:
+    """Whether a process was on this machine, and has certainly ended."""
+    if its_machine != machine() or pid is None:
         return False
     import psutil
 
     try:
-        return bool(psutil.Process(run.pid).status() == psutil.STATUS_ZOMBIE)
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
     except psutil.Error as error:
         return isinstance(error, psutil.NoSuchProcess)
 

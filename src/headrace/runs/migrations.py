@@ -106,6 +106,58 @@ MIGRATIONS = [
             PRIMARY KEY (places, name)
         )""",
     ],
+    [
+        """CREATE TABLE checkpoints (
+            id TEXT PRIMARY KEY,
+            name TEXT NOT NULL,
+            workflow TEXT NOT NULL,
+            home TEXT NOT NULL,
+            step TEXT NOT NULL,
+            inputs TEXT NOT NULL,
+            run_id TEXT,
+            holder TEXT,
+            machine TEXT,
+            pid INTEGER,
+            beat DOUBLE PRECISION,
+            wanted DOUBLE PRECISION
+        )""",
+        "CREATE INDEX checkpoints_by_name ON checkpoints (name)",
+        """CREATE TABLE slices (
+            checkpoint TEXT NOT NULL,
+            collection TEXT NOT NULL,
+            content TEXT NOT NULL,
+            twin BIGINT NOT NULL,
+            attempt INTEGER NOT NULL,
+            head TEXT NOT NULL,
+            size BIGINT NOT NULL,
+            position BIGINT NOT NULL,
+            token TEXT NOT NULL,
+            run_id TEXT NOT NULL,
+            started_at TEXT NOT NULL,
+            finished_at TEXT,
+            done INTEGER NOT NULL DEFAULT 0,
+            spent INTEGER NOT NULL DEFAULT 0,
+            error TEXT,
+            result BYTEA,
+            PRIMARY KEY (checkpoint, collection, content, twin, attempt)
+        )""",
+        "CREATE INDEX slices_by_token ON slices (token)",
+        # A receipt is now a run's or a slice's, and SQLite cannot drop a reference.
+        """CREATE TABLE owned_receipts (
+            owner TEXT NOT NULL,
+            occasion TEXT NOT NULL,
+            facts TEXT NOT NULL,
+            committed INTEGER,
+            target TEXT,
+            old_version TEXT,
+            new_version TEXT,
+            PRIMARY KEY (owner, occasion)
+        )""",
+        "INSERT INTO owned_receipts SELECT * FROM receipts",
+        "DROP TABLE receipts",
+        "ALTER TABLE owned_receipts RENAME TO receipts",
+        "CREATE INDEX receipts_unsettled ON receipts (target) WHERE committed IS NULL",
+    ],
 ]
 
 

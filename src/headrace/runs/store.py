@@ -29,6 +29,7 @@ _RESTORE: dict[str, Any] = {
     **dict.fromkeys(_TIMES, datetime.fromisoformat),
     **dict.fromkeys(_AS_JSON, json.loads),
 }
+_ID_COLUMNS = {"steps": "run_id", "attempts": "run_id", "receipts": "owner", "runs": "id"}
 _IDS_AT_ONCE = 500
 
 
@@ -138,8 +139,8 @@ class Store:
             with self.database.transaction(durable=False):
                 # This locks them, and leaves out one that has just been retried.
                 ids = [row["id"] for row in self.update(where.among("id", ids), beat=None)]
-                for table in ("steps", "attempts", "receipts", "runs"):
-                    own = Where().among("id" if table == "runs" else "run_id", ids)
+                for table, column in _ID_COLUMNS.items():
+                    own = Where().among(column, ids)
                     self.database.rows(f"DELETE FROM {table} WHERE {own.sql}", *own.values)
             count += len(ids)
         return count

@@ -16,9 +16,9 @@ from headrace.flow.state import Status
 from headrace.runs import queue
 from headrace.runs.alerting import alert
 from headrace.runs.database import StoreError
-from headrace.runs.deaths import LEASE_SECONDS, bury, reap
+from headrace.runs.deaths import bury, reap
 from headrace.runs.lifecycle import FINISHED
-from headrace.runs.machine import command_lane, machine, process_name
+from headrace.runs.machine import LEASE_SECONDS, command_lane, machine, process_name
 from headrace.runs.queue import Line
 from headrace.runs.record import Record
 from headrace.runs.store import NOW, Store, UnknownRunError, this_attempt
