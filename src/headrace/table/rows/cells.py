@@ -150,7 +150,7 @@ class Cell:
             whole = types.decimal(types.MOST_DIGITS, 0)
             numbers = python_values(convert(array, type, whole), whole)
             return [None if number is None else int(number) for number in numbers]
-        if self._kind is Any:
+        if self._kind is Any or (self._kind is Decimal and type.family == "decimal"):
             return python_values(array, type)
         wanted = FIXED.get(self._kind, types.NUMERIC)
         if self._kind is datetime:
@@ -191,7 +191,7 @@ class Cell:
         moments = python_values(array, declared.type)
         if declared.zone:
             moments = [moment and moment.astimezone(ZoneInfo(declared.zone)) for moment in moments]
-        text = pa.array([moment and moment.strftime(format) for moment in moments], pa.string())
+        text = arrays.strings([moment and moment.strftime(format) for moment in moments])
         back = checked(partial(declared.convert, source=types.TEXT), text, self.name, origin)
         for index in pc.indices_nonzero(pc.not_equal(back, array)).to_pylist()[:1]:
             reason = f"cannot be written as {format!r} without loss"

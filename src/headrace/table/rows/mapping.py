@@ -34,6 +34,7 @@ from headrace.table.rows.layout import Pieces, read_rows, row_layout
 from headrace.table.rows.records import is_record
 from headrace.table.rows.results import Results, known_columns, pieces_of, scan_of, stoppable
 from headrace.table.rows.values import Seen
+from headrace.table.threads import prefetched
 
 _MOST_ROWS = 8_192
 
@@ -164,7 +165,7 @@ class _Pass:
 
     @contextmanager
     def open(self) -> Iterator[_Pass]:
-        batches = self._scan.read(self._partition)
+        batches = prefetched(self._scan.read(self._partition), self._scan.interrupt)
         is_sliced = self._step.kind == "each_slice"
         sized = _resized(batches, self._step.size) if self._is_whole and is_sliced else batches
         items: Iterator[Any] = chain.from_iterable(self._elements_of(sized))

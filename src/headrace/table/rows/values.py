@@ -17,7 +17,7 @@ import msgspec
 import pyarrow as pa
 
 from headrace.flow.errors import DataError, excerpt, explain
-from headrace.table import types
+from headrace.table import arrays, types
 from headrace.table.batch import BadRows, Origin, checked
 from headrace.table.convert import convert
 from headrace.table.evidence import Evidence
@@ -196,7 +196,7 @@ class Piece:
 def _quickly(values: Sequence[Any], kind: type) -> tuple[pa.Array, Type] | None:
     """Spares the common classes a look at each value."""
     if kind is UUID:
-        return pa.array(msgspec.to_builtins(values), pa.string()), types.UUID
+        return arrays.strings(msgspec.to_builtins(values)), types.UUID
     found = FIXED[kind] if kind in (bool, bytes, date) else None
     if kind is datetime:
         zoned = {value.tzinfo is not None for value in values if value}
