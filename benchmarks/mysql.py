@@ -27,13 +27,13 @@ _IN_MYSQL = {
 }
 _AS_MYSQL_READS = {"bool": "{}::int", "timestamptz": "{}::timestamp"}
 # Its own 128 MB is less than the table, so the disk would be raced.
-_SETTINGS = {"innodb_buffer_pool_size": "1G", "innodb_log_file_size": "1G", "local_infile": 1}
+SETTINGS = {"innodb_buffer_pool_size": "1G", "innodb_log_file_size": "1G", "local_infile": 1}
 
 
 def races(server, folder: Path, peers_python, rows: int, rounds: int, shapes) -> list[bool]:
     results = []
     with mariadb.mariadb(
-        character_set_server="utf8mb4", default_time_zone="+00:00", **_SETTINGS
+        character_set_server="utf8mb4", default_time_zone="+00:00", **SETTINGS
     ) as url:
         mariadb.sql(url, "CREATE USER bench IDENTIFIED BY 'bench'; GRANT ALL ON *.* TO bench")
         for workload in (workload for workload in workloads(rows) if workload.name in shapes):
