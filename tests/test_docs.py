@@ -6,9 +6,7 @@ and must match the commands. `output` and `mermaid` are only shown. Anything els
 
 import argparse
 import json
-import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -25,30 +23,12 @@ from headrace.workflows.registry import SETTINGS, STEPS
 from headrace.workflows.schema import json_schema
 from tests.support import manual
 from tests.support.buckets import BUCKET
+from tests.support.pages import BLOCK, ROOT, blocks, copy_examples, run_scripts
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)
-BLOCK = re.compile(r"^ *```(.*?)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 A_SOURCE = {"read": "examples/orders/orders.csv"}
-
-# These two would install, and run these very tests. So they are only asked whether they could.
-SHELL = f"""
-make() {{ command make -n -C '{ROOT}' "$@" > /dev/null; }}
-pip() {{ test "$1" = install; }}
-"""
-
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks(text, language):
-    return [code for own, code in BLOCK.findall(text) if own == language]
-
-
-def run_scripts(scripts):
-    for script in scripts:
-        subprocess.run(["sh", "-ec", SHELL + script], check=True)
 
 
 def run_programs(programs):
@@ -102,10 +82,9 @@ def foreign_addresses(code):
     return [url for url in urls if urlsplit(url).hostname not in ("127.0.0.1", BUCKET)]
 
 
-@each_page
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_examples_run(page, request, monkeypatch):
-    shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns("*.duckdb"))
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    copy_examples(monkeypatch)
     text, stage = page.read_text(), f"for_{page.stem}"
     if unrun(text):
         pytest.skip("its blocks have no language yet")
@@ -167,7 +146,11 @@ def undocumented(text):
     return sorted(name for name in names if not re.search(rf"{re.escape(name)}(?![\w-])", text))
 
 
-@each_page
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, *sorted(ROOT.glob("examples/*/*.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_it_has_no_block_that_nothing_runs_and_no_word_or_link_that_leads_nowhere(page):
     text = page.read_text()
     assert list(made_up(text)) == []
