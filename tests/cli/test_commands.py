@@ -146,6 +146,14 @@ def test_preview(cli):
     assert json.loads(cli("runs", "list", "--json").stdout) == []
 
 
+def test_a_preview_shows_the_good_rows_of_a_file_before_it_fails_on_a_bad_one(cli):
+    Path("a.csv").write_text("id,v\n1,a\n2,b,c\n3,d\n")
+    done = cli("preview", "a.csv", exits=1)
+    assert done.stdout.splitlines()[-2:] == ["1      a", "3      d"]
+    [said] = done.stderr.splitlines()
+    assert "line 3" in said and "bad.csv" not in done.stdout
+
+
 def slow_query(postgres):
     """Many rows, and then a long wait while they are in flight."""
     wait = "pg_sleep(CASE WHEN n = 400000 THEN 600 ELSE 0 END)"
@@ -161,6 +169,7 @@ def await_sleep(postgres, process):
         time.sleep(0.05)
 
 
+@pytest.mark.crossed
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name
 )

@@ -1,12 +1,16 @@
 """`headrace preview`."""
 
 import shutil
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from headrace.cli.arguments import pairs
 from headrace.cli.output import aligned
 from headrace.cli.startup import start_light
-from headrace.monitoring.logs import harmless
+from headrace.flow.errors import DataError, StepError
+from headrace.monitoring.logs import harmless, say
 
 if TYPE_CHECKING:
     from headrace.connectors.preview import Preview
@@ -20,12 +24,24 @@ def preview(
     start_light()
     from headrace.connectors.preview import preview_of
 
-    found = preview_of(source, rows, **pairs("--read", read, table=table, query=query))
-    print(found.as_json() if json else "\n".join(_lines(found)))
+    options = pairs("--read", read, table=table, query=query)
+    try:
+        found = preview_of(source, rows, **options)
+    except StepError as error:
+        # To mend a file or its options, one has to see how the rest of it is read.
+        if isinstance(error.__cause__, DataError) and Path(source).is_file() and not json:
+            with suppress(StepError), TemporaryDirectory() as folder:
+                say.addFilter(lambda record: folder not in record.getMessage())
+                _show(preview_of(source, rows, Path(folder, "bad.csv"), **options))
+        raise
+    if json:
+        print(found.as_json())
+    else:
+        _show(found)
 
 
-def _lines(found: "Preview") -> list[str]:
-    details = dict(found.details)
+def _show(found: "Preview") -> None:
+    details = {name: value for name, value in found.details.items() if name != "rejects_files"}
     source, notations = details.pop("source"), details.pop("notations", {})
     facts = (f"{name.replace('_', ' ')} {value!r}" for name, value in details.items())
     title = ", ".join([f"{source}: {found.format}", *facts])
@@ -38,7 +54,7 @@ def _lines(found: "Preview") -> list[str]:
     if any(len(line) > width for line in lines):
         # Too wide: a line for each column instead.
         lines = [line[:width] for line in aligned(columns)]
-    return [*map(harmless, [title, *decisions]), "", *lines]
+    print(*map(harmless, [title, *decisions]), "", *lines, sep="\n")
 
 
 def _cell(text: str | None) -> str:

@@ -16,7 +16,7 @@ Facts = dict[str, Any]
 def run_lines(runs: Sequence[Record]) -> str:
     rows = [
         [
-            *(run.id, run.workflow, run.status, _time(run.started_at or run.due_at)),
+            *(run.id, run.workflow, run.status, local_time(run.started_at or run.due_at)),
             _seconds(run.seconds if run.finished_at else None),
             _count(run.rows),
         ]
@@ -32,7 +32,7 @@ def stats_lines(stats: Sequence[WorkflowStats]) -> str:
             # Rounded down, so that one failure in a thousand does not show as none.
             "-" if one.success_rate is None else f"{int(one.success_rate * 1000) / 10:g}%",
             *map(_seconds, (one.median_seconds, one.p95_seconds, one.max_seconds)),
-            _time(one.last_success),
+            local_time(one.last_success),
         ]
         for one in stats
     ]
@@ -44,7 +44,7 @@ def report(run: Facts) -> str:
     """Of a run as `--json` has it."""
     lines = [f"Run {run['id']} of {run['workflow']}: {_outcome(run)}"]
     lines += [f"file {run['file']}"] if run["file"] else []
-    lines += [f"due {_time(run['due_at'])}"] if run["due_at"] and not run["started_at"] else []
+    lines += [f"due {local_time(run['due_at'])}"] if run["due_at"] and not run["started_at"] else []
     lines += [f"input {name} = {value}" for name, value in run["inputs"].items()]
     lines += [f"set {name} = {value}" for name, value in run["overrides"].items()]
     for attempt in [*run["earlier_attempts"], run]:
@@ -60,7 +60,7 @@ def _attempt(attempt: Facts) -> Iterator[str]:
         [
             *(step["name"], step["status"], _count(step["rows_in"]), _count(step["rows_out"])),
             _seconds(step["seconds"]),
-            str(step["details"].get("source") or step["details"].get("target") or ""),
+            _remark(step["details"]),
         ]
         for step in attempt["steps"]
     ]
@@ -75,14 +75,20 @@ def _attempt(attempt: Facts) -> Iterator[str]:
     yield from ["", *closing] if closing else ()
 
 
+def _remark(details: Facts) -> str:
+    place = str(details.get("source") or details.get("target") or "")
+    rejected = f"{details['rejected']:,} rejected" if details.get("rejected") else ""
+    return ", ".join(filter(None, [place, rejected]))
+
+
 def _story(step: Facts) -> Iterator[str]:
     if step["status"] == "failed" and step["input"]:
         yield f"got {step['input']}"
     for tried in step["tries"]:
         at = f" at element {', '.join(map(str, tried['element']))}" if tried["element"] else ""
-        yield f"{_time(tried['started_at'])} try {tried['attempt']}{at} failed: {tried['error']}"
+        yield f"{local_time(tried['started_at'])} try {tried['attempt']}{at} failed: {tried['error']}"
     for line in step["log"]:
-        yield f"{_time(line['time'])} {line['level']}: {line['message']}"
+        yield f"{local_time(line['time'])} {line['level']}: {line['message']}"
     if step["row"]:
         yield f"failed on {step['row']}"
     yield from (f"at {frame}" for frame in (step["traceback"] or "").splitlines())
@@ -91,13 +97,13 @@ def _story(step: Facts) -> Iterator[str]:
 def _outcome(attempt: Facts) -> str:
     if not attempt["started_at"]:
         return str(attempt["status"])
-    when = f"started {_time(attempt['started_at'])}, time {_seconds(attempt['seconds'])}"
+    when = f"started {local_time(attempt['started_at'])}, time {_seconds(attempt['seconds'])}"
     return f"{attempt['status']}, {when}" + (
         f", on {attempt['worker']}" if attempt["worker"] else ""
     )
 
 
-def _time(time: datetime | str | None) -> str:
+def local_time(time: datetime | str | None) -> str:
     time = datetime.fromisoformat(time) if isinstance(time, str) else time
     return f"{time.astimezone():%Y-%m-%d %H:%M:%S}" if time else "-"
 

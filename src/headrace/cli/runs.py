@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.cli.arguments import pairs
 from headrace.cli.output import counted, print_json
-from headrace.cli.reports import report, run_lines, stats_lines
+from headrace.cli.reports import local_time, report, run_lines, stats_lines
 from headrace.cli.running import watching
 from headrace.flow.state import Status
 from headrace.monitoring.logs import say, secrets
@@ -53,10 +53,9 @@ def retry(id: str, queue: bool, inputs: list[str], json: bool, metrics: str, **h
 
 
 def tell_queued(run: Record, json: bool) -> None:
-    when = f" for {run.due_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.due_at else ""
+    when = f" for {local_time(run.due_at)}" if run.status is Status.SCHEDULED else ""
     folder = Path(run.home).parent if run.home else "FOLDER"
-    is_later = run.status is Status.SCHEDULED
-    say.info("Run %s is queued%s. `headrace worker %s` runs it.", run.id, when * is_later, folder)
+    say.info("Run %s is queued%s. `headrace worker %s` runs it.", run.id, when, folder)
     if json:
         print_json(run.as_json())
     else:

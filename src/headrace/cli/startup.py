@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -28,7 +28,7 @@ class Setup:
 
     @staticmethod
     def taken_from(arguments: dict[str, Any]) -> Setup:
-        own = [one.name for one in fields(Setup)][:-1]
+        own = ["log_level", "log_format", "modules", "trace"]
         return Setup(**{name: arguments.pop(name) for name in own if name in arguments})
 
     def enter(self, *, with_time: bool = False) -> None:

@@ -52,7 +52,9 @@ def _loads(run: RunState) -> Iterator[str]:
         counts.update(aside)
         if "tables" in facts and not facts.get("dry_run"):
             what = "synced to" if "dry_run" in facts else "compared with"
-            yield f"{counted(step.rows_out or 0)} {what} {facts['target']}"
+            done = f"{counted(step.rows_out or 0)} {what} {facts['target']}"
+            deleted = sum(table.get("deleted", 0) for table in facts["tables"])
+            yield done + f" ({deleted:,} deleted)" * bool(deleted)
         elif "rows" in facts:
             others = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
             written = f"{counted(facts['rows'])} written to {facts['target']}"

@@ -39,10 +39,8 @@ def serve(folder: str, host: str, port: int, **flags: Any) -> None:
         from headrace.web.server import serving
     from headrace.monitoring.metrics import Metrics
 
-    token, settings = (
-        given or token_urlsafe(32),
-        replace(_settings(**flags), on_end=Metrics().observe),
-    )
+    token = given or token_urlsafe(32)
+    settings = replace(_settings(**flags), on_end=Metrics().observe)
     secrets[token] = "***"
     with (
         _ready(folder, settings) as working,

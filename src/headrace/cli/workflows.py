@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headrace.cli.arguments import pairs
-from headrace.cli.output import counted, print_json
+from headrace.cli.output import aligned, counted, print_json
 from headrace.cli.running import run_now
 from headrace.flow.errors import UsageError
 from headrace.flow.secrets import masked
@@ -122,7 +122,6 @@ def _type_name(hint: object) -> str:
 
 
 def steps(code: str | None, schema: bool, json: bool) -> None:
-    from headrace.cli.output import aligned
     from headrace.workflows.registry import origins
     from headrace.workflows.schema import described, json_schema
     from headrace.workflows.signatures import Signature
@@ -140,7 +139,9 @@ def steps(code: str | None, schema: bool, json: bool) -> None:
             [f"  {one['name']}", one["type"], "required" if one["required"] else _default(one)]
             for one in found[0]["options"]
         ]
-        more = ["  and more: see the manual"] * found[0]["takes_more"]
+        flags = f"  and the flags of `headrace {code} --help`, with _ for -"
+        more = [flags if code in ("sync", "verify") else "  and more: see the manual"]
+        more *= found[0]["takes_more"]
         print("\n".join([found[0]["help"], "", *aligned(options), *more]).strip())
 
 
