@@ -11,6 +11,8 @@ from textwrap import dedent
 
 import headrace as hr
 from headrace.runs.queries import ListRuns, ShowRun
+from headrace.workflows.loading import load
+from headrace.workflows.request import Request
 
 PATIENCE = 60
 
@@ -48,6 +50,10 @@ def files(folder="flows", **texts):
         draft = Path(folder, ".draft")
         draft.write_text(dedent(text))
         draft.replace(Path(folder, ".".join(name.rsplit("_", 1))))
+
+
+def load_workflow(path, given=None):
+    return load(Request.of_file(path, given or {}))
 
 
 def eventually(look, seconds=PATIENCE):

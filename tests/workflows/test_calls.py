@@ -6,7 +6,7 @@ import pytest
 
 from headrace.cli.workflows import graph
 from headrace.workflows.document import WorkflowError
-from headrace.workflows.loading import load_workflow
+from tests.support.runs import load_workflow
 
 STEPS = """
 from typing import NamedTuple

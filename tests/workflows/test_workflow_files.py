@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 import headrace as hr
-from headrace.workflows.loading import load_workflow
+from tests.support.runs import load_workflow
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "orders"
 

@@ -1,6 +1,5 @@
 """Checks what a run is asked to do, and builds it into ordinary steps."""
 
-from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -25,10 +24,6 @@ class Loading(NamedTuple):
 
 being_loaded: ContextVar[tuple[Loading, ...]] = ContextVar("headrace_loading", default=())
 """The files that lead to the one at hand, and that one."""
-
-
-def load_workflow(path: Path, given: Mapping[str, str] | None = None) -> Workflow:
-    return load(Request.of_file(path, given or {}))
 
 
 def header_of(request: Request) -> Header:

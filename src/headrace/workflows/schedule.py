@@ -63,10 +63,8 @@ class Schedule:
         return tick
 
     def _ticks(self, start: datetime) -> Iterator[datetime]:
-        cron, local = (
-            _SHORTHANDS.get(self.cron, self.cron),
-            start.astimezone(ZoneInfo(self.timezone)),
-        )
+        cron = _SHORTHANDS.get(self.cron, self.cron)
+        local = start.astimezone(ZoneInfo(self.timezone))
         return (tick.astimezone(UTC) for tick in CronSim(cron, local))
 
     def __str__(self) -> str:
