@@ -86,7 +86,8 @@ def _story(step: Facts) -> Iterator[str]:
         yield f"got {step['input']}"
     for tried in step["tries"]:
         at = f" at element {', '.join(map(str, tried['element']))}" if tried["element"] else ""
-        yield f"{local_time(tried['started_at'])} try {tried['attempt']}{at} failed: {tried['error']}"
+        when = local_time(tried["started_at"])
+        yield f"{when} try {tried['attempt']}{at} failed: {tried['error']}"
     for line in step["log"]:
         yield f"{local_time(line['time'])} {line['level']}: {line['message']}"
     if step["row"]:

@@ -19,6 +19,7 @@ Code = Callable[..., Any]
 Branch = Annotated[AnyStep, BRANCH]
 
 _PACE = {"concurrency": int, "ordered": bool, "rate": float, "ahead": int, "executor": str}
+_RECOVERY = {"checkpoint": str, "keep_going": bool, "keep_checkpoint": bool}
 _PLAIN_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, bytes, list, tuple, dict)}
 
 
@@ -38,8 +39,10 @@ def _on_each(maker: Callable[..., Any]) -> Callable[..., AnyStep]:
 
     own = inspect.signature(made)
     named = partial(Parameter, kind=Parameter.KEYWORD_ONLY)
-    size = [named("size", annotation=int)] * (maker is per_element.each_slice)
-    pace = [named(name, default=None, annotation=kind) for name, kind in _PACE.items()]
+    is_sliced = maker is per_element.each_slice
+    size = [named("size", annotation=int)] * is_sliced
+    kinds = _PACE | (_RECOVERY if is_sliced else {})
+    pace = [named(name, default=None, annotation=kind) for name, kind in kinds.items()]
     signature = own.replace(parameters=[*list(own.parameters.values())[:2], *size, *pace])
     vars(made)["__signature__"], made.__doc__ = signature, maker.__doc__
     return made
