@@ -86,8 +86,6 @@ def foreign_addresses(code):
 def test_its_examples_run(page, request, monkeypatch):
     copy_examples(monkeypatch)
     text, stage = page.read_text(), f"for_{page.stem}"
-    if unrun(text):
-        pytest.skip("its blocks have no language yet")
     for written, own in (request.getfixturevalue(stage) if hasattr(manual, stage) else {}).items():
         text = text.replace(written, own)
     for language, run in RUNNERS.items():
@@ -153,6 +151,7 @@ def undocumented(text):
 )
 def test_it_has_no_block_that_nothing_runs_and_no_word_or_link_that_leads_nowhere(page):
     text = page.read_text()
+    assert unrun(text) == []
     assert list(made_up(text)) == []
     assert list(broken_links(page, text)) == []
 
