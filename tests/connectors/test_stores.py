@@ -19,7 +19,7 @@ import pytest
 import headrace as hr
 from headrace.connectors import registry
 from headrace.connectors.files.options import UncheckedOptions
-from headrace.connectors.files.stores import filesystem_of, lease, ranges, remote, s3, sftp
+from headrace.connectors.files.stores import lease, ranges, remote, s3, sftp, store_of
 from headrace.connectors.files.stores.bucket import SpoolingBucket
 from headrace.connectors.location import Location
 from headrace.connectors.preview import preview_of
@@ -342,10 +342,16 @@ def test_keys_and_endpoint_as_options(bucket, s3_server, monkeypatch, cli):
         step.run()
 
 
-def test_the_file_system_of_a_location(place):
-    place.put("a.txt", b"a")
-    fs, path = filesystem_of(Location.of(f"{place.url}/a.txt"))
-    assert fs.cat_file(path) == b"a"
+@pytest.mark.parametrize("url", ["s3://b/a.csv", "gs://b/a.csv", "az://b/a.csv"])
+def test_storage_options_are_checked_and_typed_before_any_request(url):
+    with pytest.raises(hr.UsageError, match="'version_awre'.*Did you mean 'version_aware'"):
+        store_of(Location.of(url), {"version_awre": True})
+    secret = "account_key" if url.startswith("az") else "token"
+    for word, meant in {"Yes": True, "1": True, "off": False, "false": False}.items():
+        store, _ = store_of(Location.of(url), {"version_aware": word, secret: word})
+        assert store.options == {"version_aware": meant, secret: word}
+    with pytest.raises(hr.UsageError, match="version_aware must be true or false"):
+        store_of(Location.of(url), {"version_aware": "maybe"})
 
 
 @pytest.mark.parametrize(
@@ -401,7 +407,7 @@ def test_host_keys_are_checked(sftp_folder, sftp_server):
 def test_sftp_keeps_permissions_and_outlives_a_lost_connection(sftp_folder):
     write(url := f"{sftp_folder}/a.csv", ROWS)
     (file := Path(urlsplit(url).path)).chmod(0o600)
-    filesystem_of(Location.of(url))[0].client.close()
+    store_of(Location.of(url), {})[0].fs.client.close()
     write(url, ROWS, mode="append")
     assert file.stat().st_mode & 0o777 == 0o600
     file.parent.chmod(0o500)

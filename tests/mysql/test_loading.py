@@ -100,6 +100,23 @@ def test_a_kill_leaves_the_old_rows_or_the_new_and_a_retry_each_once(
         assert (rows_of(mysql), mysql.tables()) == (after, ["t"])
 
 
+def test_the_next_load_takes_back_the_columns_of_one_that_was_killed(mysql, kills):
+    table, sink = source_of("id,name,more\n2.5,x,new\n").run(), mysql.sink(mode="append")
+    shapes = []
+
+    def prepare():
+        mysql.sql("DROP TABLE IF EXISTS t")
+        mysql.load(TWO)
+        shapes[:] = [mysql.definition()]
+
+    for _ in kills(prepare, lambda: sink.apply(table, hr.Context())):
+        is_loaded = len(rows_of(mysql)) == 3
+        shape = mysql.definition() if is_loaded else shapes[0]
+        mysql.load("id,name\n7,c\n", mode="append")
+        assert mysql.definition() == shape
+        assert not mysql.sql("SELECT * FROM _headrace_state WHERE kind = 'undo'")
+
+
 @pytest.mark.parametrize(
     "changes",
     [

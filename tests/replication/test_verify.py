@@ -141,3 +141,24 @@ def test_connect(database):
         copy = hr.read(shop, table="t") >> hr.write(shop, table="copy", lock_timeout=5)
         assert (copy >> execute(shop, "SELECT count(*) FROM copy")).run() == [(2,)]
         assert sync(shop, "other.sqlite", tables="t").run().rows == 2
+
+
+@pytest.mark.parametrize("target", ["csv", "parquet", "sqlite", "duckdb"])
+def test_arrays_of_one_and_of_more_dimensions_are_no_difference(make_pair, target):
+    pair = make_pair("postgres", target)
+    pair.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n int[], s text[], d timestamptz[], b bool[])",
+        """INSERT INTO t VALUES (1, '{1,NULL}', '{"a b",NULL,"NULL","\\"",1}', NULL, '{t}')""",
+        "INSERT INTO t VALUES (2, '{}', '{}', NULL, '{}')",
+    )
+    for change in [
+        "SELECT 1",
+        "INSERT INTO t VALUES (3, '{{1},{2}}', '{{a},{b}}', '{{2024-01-02}}', '[0:0]={f}')",
+        "INSERT INTO t VALUES (4, '{4}', '{d}', '{2024-01-04}', '{f}')",
+        "DELETE FROM t WHERE id = 3",
+    ]:
+        pair.sql(change)
+        pair.sync()
+        assert pair.verify().is_equal
+    pair.sql("UPDATE t SET n = '{{4}}' WHERE id = 4")
+    assert pair.differences()["t"].keys["changed"] == [{"id": 4}]

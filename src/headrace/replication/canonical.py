@@ -9,6 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.replication.array_literals import as_json, element_of
 from headrace.table import arrays, types
 from headrace.table.batch import Batch
 from headrace.table.convert import convert
@@ -34,6 +35,8 @@ def canonical(batch: Batch, name: str, source: Type, target: Type) -> pa.Array:
     The source's type says what the values mean. One that is not of that kind is left as it is.
     """
     own = Type.of(batch.data.schema.field(name))
+    if (source.is_text or target.is_text) and (element := element_of(source)):
+        return batch.checked(name, lambda values: _of_array(values, element))
     if source.is_text or (target.is_text and source.family in _TEMPORAL):
         text = batch.text(name)  # text reaches a text column as it was spelled
         return text if source.is_text else _meant(text, source)
@@ -64,6 +67,12 @@ def _of(values: pa.Array, own: Type, source: Type, target: Type) -> pa.Array:
     return _meant(render(values), source)
 
 
+def _of_array(values: pa.Array, element: Type) -> pa.Array:
+    text = as_json(render(values), element)
+    lists = arrays.nulled(text, pc.invert(arrays.matches(text, r"(?s)\[.*\]")))
+    return pc.coalesce(_of(lists, types.TEXT, _list_of(element), types.TEXT), text)
+
+
 def _list_of(element: Type) -> Type:
     return Type(pa.list_(element.field("item")))
 
@@ -86,7 +95,7 @@ def _number(text: str) -> str:
 
 
 def _boolean(text: str) -> str:
-    return {"1": "true", "0": "false"}.get(text, text)
+    return {"1": "true", "t": "true", "0": "false", "f": "false"}.get(text, text)
 
 
 def _interval(text: str) -> str:

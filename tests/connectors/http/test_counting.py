@@ -1,5 +1,7 @@
 """Pages that go by their place in a list: where they begin, and what moves while they are read."""
 
+import itertools
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -82,7 +84,9 @@ def test_fetch_finds_the_start_once(api, first):
     api.serve(numbered(rows_of(4), first, zero={"data": []}))
     children = hr.fetch(f"{api.url}/{{id}}", paginate="page", keep=[])
     assert (hr.read(rows_of(3)) >> children).run().to_pylist() == rows_of(4) * 3
-    assert sum(asked.path != "/0" for asked in api.asked) == 2 * 3
+    assert (
+        sum(asked.path != "/0" for asked in api.asked) == 2 * 4
+    )  # three pages, and the full one again
 
 
 def moving(rows, style, size, change):
@@ -116,6 +120,52 @@ def test_records_that_are_inserted_make_none_come_twice(api, style, field, size,
     found = [row[field] for row in read(url, paginate=style)]
     assert [n for n in found if n < 8] == [*range(8)]
     assert len(set(found)) == len(found)
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["offset", "page", "link", "next"]),
+    st.sampled_from(["id", "name"]),
+    st.integers(1, 4),
+    st.dictionaries(st.integers(2, 8), st.lists(st.integers(-8, 8), max_size=3), max_size=2),
+)
+def test_a_delete_never_hides_another_record(api, style, field, size, changes):
+    rows, numbers = [{field: n} for n in range(9)], itertools.count(9)
+
+    def change(rows):
+        for place in changes.get(len(api.asked), []):
+            rows.pop(place % len(rows)) if place >= 0 else rows.insert(
+                place, {field: next(numbers)}
+            )
+
+    outcome = hr.read(api.serve(moving(rows, style, size, change)), paginate=style).attempt()
+    if outcome.error:
+        assert changes and "some may have been skipped" in str(outcome.error)
+    else:
+        found = [row[field] for row in outcome.value.to_pylist()]
+        assert {row[field] for row in rows if row[field] < 9} <= set(found)
+
+
+def test_a_delete_is_noticed_without_a_total_unless_that_check_is_off(api):
+    def serve():
+        change = lambda rows: len(api.asked) == 2 and rows.pop(0)  # noqa: E731
+        return api.serve(moving(rows_of(5), "offset", 2, change))
+
+    assert "some may have been skipped" in failure(serve(), paginate="offset")
+    assert [row["id"] for row in read(serve(), paginate="offset", check_total=False)] == [
+        0,
+        1,
+        3,
+        4,
+    ]
+
+
+def test_records_without_an_id_may_differ_with_each_request(api):
+    pages = moving([{"name": n} for n in range(5)], "offset", 2, len)
+    url = api.serve(
+        lambda asked: [row | {"at": len(api.asked)} for row in pages(asked).body["data"]]
+    )
+    assert [row["name"] for row in read(url, paginate="offset")] == [*range(5)]
 
 
 def test_nor_does_one_that_has_changed_as_well(api):

@@ -161,9 +161,9 @@ def test_oauth2_gets_a_token_and_another_when_that_is_refused(api, foreign, clie
 
 def test_oauth2_renews_a_token_before_it_expires(api, foreign):
     foreign.serve({"access_token": "t", "expires_in": 0.0001})
-    url = api.serve_in_turn(rows_of(1), [])
+    url = api.serve_in_turn(rows_of(1), [], rows_of(1))
     read(url, paginate="offset", token_url=foreign.url, client_id="a", client_secret="b")
-    assert len(foreign.asked) == 2
+    assert len(foreign.asked) == 3
 
 
 def test_a_certificate_must_be_trusted(monkeypatch):

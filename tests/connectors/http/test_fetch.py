@@ -125,7 +125,7 @@ def test_copy_and_preview(api, cli, sqlite):
     paging = ["--read", "paginate=offset", "--read", "headers=X-A: b", "--query", "a=1"]
     assert "int64" in cli("preview", url, *paging, "--rows", 7).stdout
     assert [(a.query, a.headers["X-A"]) for a in api.asked] == [
-        ({"a": "1", "offset": n}, "b") for n in "05"
+        ({"a": "1", "offset": n}, "b") for n in "050"
     ]
     cli("copy", url, sqlite.location, "--table", "t", *paging)
     assert sqlite.rows() == rows_of(50)

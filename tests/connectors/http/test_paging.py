@@ -68,12 +68,12 @@ def test_an_xml_page_of_one_record_or_none_is_no_record_itself(api, around):
 
 
 def test_the_parameters_have_the_usual_names_or_the_users(api):
-    url = api.serve_in_turn(rows_of(2), [])
+    url = api.serve_in_turn(rows_of(2), [], rows_of(2))
     read(url, paginate="offset", page_size=2)
-    assert [a.query for a in api.asked] == [{"limit": "2", "offset": n} for n in "02"]
-    api.serve_in_turn(rows_of(2), [])
+    assert [a.query for a in api.asked] == [{"limit": "2", "offset": n} for n in "020"]
+    api.serve_in_turn(rows_of(2), [], rows_of(2))
     read(url, paginate="page", page_size=2, page_param="p", limit_param="n", query={"p": 0})
-    assert [a.query for a in api.asked] == [{"n": "2", "p": n} for n in "01"]
+    assert [a.query for a in api.asked] == [{"n": "2", "p": n} for n in "010"]
     api.serve_in_turn({"data": rows_of(2), "m": {"go": "a+/=&"}}, {"data": [], "m": {}})
     read(url, paginate="cursor", cursor_param="from", cursor_path="/m/go")
     assert [a.query for a in api.asked] == [{}, {"from": "a+/=&"}]
@@ -203,7 +203,7 @@ def test_endless_paging_fails_and_says_that_paging_repeats(api, style):
         return Answer(body, headers={"Link": f"<{link}>; rel=next"} if style == "link" else {})
 
     assert "paging repeats" in failure(api.serve(answer), paginate=style)
-    assert len(api.asked) <= 7
+    assert len(api.asked) <= 10
 
 
 def test_so_do_a_circle_and_empty_pages_without_end(api, monkeypatch):
@@ -298,6 +298,6 @@ def test_an_error_on_page_3_leaves_the_target_and_the_bookmark(api, sqlite, bad)
 def test_a_late_type_costs_no_second_request(api, sqlite, monkeypatch):
     monkeypatch.setattr("headrace.connectors.files.text.BLOCK_BYTES", 64)
     rows = [*rows_of(40), {"id": "x", "late": 1}]
-    assert sqlite.load(hr.read(api.serve(paged("link", rows, 5)))).rows == 41
+    assert sqlite.load(hr.read(api.serve(paged("link", rows, 5)), check_total=False)).rows == 41
     assert len(api.asked) == 9
     assert sqlite.rows()[-1]["late"] == 1

@@ -8,8 +8,6 @@ from headrace.connectors.mappings import as_mapping
 from headrace.flow.errors import UsageError
 from headrace.flow.secrets import masks, may_be_secret, passwords_in
 
-_FLAGS = {"true": True, "false": False}
-
 
 @dataclass(frozen=True, kw_only=True)
 class StorageOptions:
@@ -19,7 +17,7 @@ class StorageOptions:
 
     @property
     def storage(self) -> dict[str, Any]:
-        """Both, as fsspec takes them."""
+        """Both, under the names that fsspec has for them."""
         given = self.storage_options or {}
         if isinstance(given, str) and not given.lstrip().startswith("{"):
             given = given.replace("+", "%2B")  # which is no space here, and common in keys
@@ -28,7 +26,7 @@ class StorageOptions:
             if not self.endpoint.startswith(("http://", "https://")):
                 raise UsageError("endpoint must be a URL, such as https://minio.example.com:9000")
             given["endpoint_url"] = self.endpoint
-        return {n: _FLAGS.get(v, v) if isinstance(v, str) else v for n, v in given.items()}
+        return given
 
     @property
     def secrets(self) -> dict[str, str]:

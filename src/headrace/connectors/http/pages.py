@@ -35,6 +35,8 @@ class Page:
     checksum: int = 0
     latest: list[bytes] = field(default_factory=list)
     """The records of its last run."""
+    marks: dict[bool, list[int]] = field(default_factory=dict)
+    """What tells its records apart, with and without their ids."""
 
 
 class Pages:

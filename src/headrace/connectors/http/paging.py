@@ -7,6 +7,7 @@ from collections.abc import Callable
 from hashlib import blake2b
 from itertools import count
 
+from headrace.connectors.files.source import InMemory
 from headrace.connectors.http.client import Reply, StatusError
 from headrace.connectors.http.pages import Page, Pages
 from headrace.connectors.http.requests import Request
@@ -50,6 +51,7 @@ class Paging:
         reply, page = self._opening(reply, self.pages.add(reply, is_first=True))
         request, new = self._first, page
         for self._number in count(1):
+            self._taken = reply, page
             self._take(page, new, request)
             if is_enough(self._number):
                 return
@@ -61,12 +63,11 @@ class Paging:
                 self._watch_for_shifts(page)
             request, name = following, f"{self._name}, page {self._number + 1}"
             try:
-                reply = self._client.send(request, name)
+                reply, page = self._fetched(request, name, page)
             except StatusError as error:
                 if not self._is_past_the_end(page, error.status):
                     raise HeadraceError(str(error)) from None
                 break
-            page = self.pages.add(reply, is_first=False)
             new = self._without_shifted(page, request)
             if new is page and self._is_repeat(page):
                 if self._may_repeat_the_last():
@@ -75,6 +76,21 @@ class Paging:
                 raise self._repeats("has the same records as an earlier page")
         self._closing()
         self._require_whole(page)
+
+    def _fetched(self, request: Request, name: str, before: Page) -> tuple[Reply, Page]:
+        reply = self._client.send(request, name)
+        page = self.pages.add(reply, is_first=False)
+        is_unchecked = self._options.check_total and not self._has_a_total()
+        had_more = page.count or before.count == self._largest  # or it was short, and the last
+        is_watched = is_unchecked and had_more and max(self._largest, page.count) <= MOST_RECORDS
+        if self._shifts and is_watched and self._shifts.has_lost_its_place(self._marks(page)):
+            reply = self._client.send(request, name)  # it may have been pushed on only just now
+            page = self.pages.add(reply, is_first=False)
+        return reply, page
+
+    def _has_a_total(self) -> bool:
+        """One that is no more than a page may be that page's own count."""
+        return bool(self._totals) and self._totals[0] > self._largest
 
     def _opening(self, reply: Reply, page: Page) -> tuple[Reply, Page]:
         return reply, page
@@ -103,14 +119,18 @@ class Paging:
         return page if all(is_new) else self.pages.part_of(page, is_new)
 
     def _marks(self, page: Page) -> list[int]:
-        return marks_of(self.pages.records(page), by_id=self._by_id)
+        if self._by_id not in page.marks:
+            page.marks[self._by_id] = marks_of(self.pages.records(page), by_id=self._by_id)
+        return page.marks[self._by_id]
 
     def _marks_now(self, request: Request) -> list[int]:
         try:
             reply = self._client.send(request, self._name)
         except StatusError as error:  # it says nothing about the row that fetch asks for
             raise HeadraceError(str(error)) from None
-        return self._marks(self.pages.add(reply, is_first=False))
+        known, page = self._taken
+        is_same = _content(reply) is not None and _content(reply) == _content(known)
+        return self._marks(page if is_same else self.pages.add(reply, is_first=False))
 
     def _begun(self, request: Request) -> Request:
         return request
@@ -198,7 +218,8 @@ class Paging:
                 f"{self._place} says that there is more, and no next page is known. "
                 + (f"{remedy}?" if self._number > 1 else f"{remedy}, {_OR_ONE_REPLY}")
             )
-        if self._shifts and self._shifts.is_in_doubt and self._options.check_total:
+        shifts = self._shifts
+        if shifts and (shifts.is_in_doubt or shifts.awaited) and self._options.check_total:
             raise self._changed("moved its records between pages")
         if before is not None and before + self.count < total:
             raise HeadraceError(
@@ -215,6 +236,10 @@ class Paging:
 
     def _repeats(self, how: str) -> HeadraceError:
         return HeadraceError(f"paging repeats: {self._place} {how}. Are the paging options right?")
+
+
+def _content(reply: Reply) -> bytes | None:
+    return reply.data.content.data if isinstance(reply.data.content, InMemory) else None
 
 
 def _digest(request: Request) -> bytes:

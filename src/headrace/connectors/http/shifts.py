@@ -2,6 +2,9 @@
 
 A record that comes again may also be a twin. So the page that had it is asked for again: if that
 is as it was, nothing has moved.
+
+A delete shifts them the other way, and a record slips back on to a page that was read. Where no
+total shows that, each page is asked for again once the next has come.
 """
 
 from collections.abc import Callable, Iterable
@@ -50,6 +53,9 @@ class Shifts:
         self._marks_now = marks_now
         self._recent: dict[int, _Read] = {}
         self._older: dict[int, _Read] = {}
+        self._latest: _Read | None = None
+        self.awaited: set[int] = set()
+        """Records that have left their page. Unless they were only pushed on, others followed."""
         self.has_twins = False
         self.is_in_doubt = False
         """Whether records have moved in a way that does not show which of them were read."""
@@ -66,7 +72,26 @@ class Shifts:
         if len(self._recent) >= _REMEMBERED:
             self._recent, self._older = {}, self._recent
         self._recent |= homes
+        self._latest = _Read(request, marks) if marks else None
+        self.awaited.difference_update(marks)
         return is_new
+
+    def has_lost_its_place(self, marks: list[int]) -> bool:
+        """Whether the last record that was read is neither where it was nor in this next page."""
+        if self._latest is None:
+            return False
+        request, before = self._latest
+        now, last = self._marks_now(request), before[-1]
+        if last in now:
+            behind = now[::-1].index(last)
+            has_moved_back = len(now) - behind < len(before)
+            self.is_in_doubt |= has_moved_back and not set(now[len(now) - behind :]) <= set(marks)
+            return False
+        # Records that have no id and differ with each request cannot be followed.
+        if last in marks or (now and set(now).isdisjoint(before + self._marks_now(request))):
+            return False
+        self.awaited.add(last)
+        return True
 
     def _was_pushed_on(self, mark: int, marks: list[int]) -> bool:
         request, before = self._recent.get(mark) or self._older[mark]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import sqlalchemy as sa
 
@@ -63,10 +64,10 @@ class Generic(DatabaseConnector):
         @contextmanager
         def transaction() -> Iterator[Database]:
             with explained(location), ExitStack() as stack:
-                holder = stack.enter_context(connect(engine, location))
+                holder = stack.enter_context(connecting())
                 # SQLite has one writer, so its lock cannot be another connection's.
                 is_single = engine.dialect.name == "sqlite"
-                own = holder if is_single else stack.enter_context(connect(engine, location))
+                own = holder if is_single else stack.enter_context(connecting())
                 database = GenericDatabase(own, holder, lock_timeout, context)
                 try:
                     yield database
@@ -75,6 +76,7 @@ class Generic(DatabaseConnector):
                         database.tidy()
 
         with engine_for(location) as engine:
+            connecting = partial(connect, engine, location, lock_timeout)
             yield transaction
 
 

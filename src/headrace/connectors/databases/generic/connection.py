@@ -1,12 +1,14 @@
 """An engine for a URL, and its errors in plain words."""
 
 import re
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 
+from headrace.connectors import silence
 from headrace.connectors.databases.dialect import RefusedError
 from headrace.connectors.databases.queries import bound, parameters_in
 from headrace.connectors.location import Location
@@ -54,11 +56,12 @@ def engine_for(location: Location) -> Iterator[sa.Engine]:
         engine.dispose()
 
 
-def connect(engine: sa.Engine, location: Location) -> sa.Connection:
+def connect(engine: sa.Engine, location: Location, stalls: float = 0) -> sa.Connection:
     try:
         connection = engine.connect()
     except (sa.exc.SQLAlchemyError, OSError, TypeError, ValueError) as error:
         raise HeadraceError(f"cannot connect to {location}: {complaint(error)}") from None
+    _watch(connection.connection.dbapi_connection, stalls)
     if statement := _SESSION.get(engine.dialect.name):
         connection.exec_driver_sql(statement)
         connection.commit()
@@ -94,6 +97,13 @@ def with_values(sql: str, values: Mapping[str, Any]) -> sa.TextClause:
     """A user's SQL, in which `$name` is a parameter and a colon is only a colon."""
     text = bound(re.sub(":", r"\\:", sql), " :{} ".format)
     return sa.text(text).bindparams(**{name: values[name] for name in parameters_in(sql)})
+
+
+def _watch(driver: Any, stalls: float) -> None:
+    """If the driver shows its socket, as those do that are written in Python."""
+    for member in getattr(driver, "__dict__", {}).values():
+        if isinstance(member, socket.socket):
+            silence.watch(member, stalls)
 
 
 def _state(error: sa.exc.DBAPIError) -> str:

@@ -25,7 +25,7 @@ class MySql(DatabaseConnector):
     name = "MySQL"
     guarantee = (
         "A load's rows, receipt and bookmark are one transaction, and a new table appears with "
-        "them. A kill can leave a new column empty, or a column wider."
+        "them. After a kill, the next load takes back new and wider columns."
     )
     read_options = _Options
     dialect = MySqlReader.dialect

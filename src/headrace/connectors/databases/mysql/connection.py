@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pymysql
 from pymysql.constants import CLIENT, ER
 
+from headrace.connectors import silence
 from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.location import Location
 from headrace.flow.errors import HeadraceError, UsageError
@@ -65,11 +66,17 @@ class Server:
         # The driver's own `local_infile` stays off, so it opens no file that a server asks for.
         flags = CLIENT.LOCAL_FILES | CLIENT.MULTI_STATEMENTS if writes else 0
         try:
-            connection = pymysql.connect(
-                **settings, client_flag=flags, autocommit=not writes, program_name="headrace"
+            connection: Any = pymysql.connect(
+                **settings,
+                client_flag=flags,
+                autocommit=not writes,
+                program_name="headrace",
+                read_timeout=settings["connect_timeout"],  # which would not cover the greeting
             )
         except (pymysql.Error, OSError, RuntimeError, ValueError) as error:
             raise HeadraceError(f"cannot connect to {self.location}: {complaint(error)}") from None
+        connection._read_timeout = None
+        silence.watch(connection._sock, self.lock_timeout if writes else 0)
         return Session(self, connection)
 
     @contextmanager

@@ -93,7 +93,7 @@ class MySqlDatabase(Database):
         wait_for(lambda: anyone.try_lock() or None, str(table), seconds, self._context)
         found = replace(anyone.table, name=self._name_of(anyone.table))
         self.changes = Changes(session, found)
-        self.changes.drop_drafts()
+        self.changes.undo_killed()
         # Now, since later it would commit the rows without their receipt.
         if not self.exists(state := replace(found, name=STATE_TABLE)):
             self.create_state(state)

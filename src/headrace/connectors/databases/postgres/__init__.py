@@ -35,5 +35,5 @@ class Postgres(DatabaseConnector):
                 connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
                 yield PostgresDatabase(connection, catalog, lock_timeout, context)
 
-        with closing(Pool(location, lock_timeout)) as pool:
+        with closing(Pool(location, lock_timeout, writes=True)) as pool:
             yield transaction

@@ -8,6 +8,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
+from headrace.connectors import silence
 from headrace.connectors.databases.queries import bound
 from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.databases.tables import literal, name_list
@@ -72,10 +73,13 @@ def complaint(error: psycopg.Error) -> str:
     return ". ".join(part.rstrip(".") for part in parts if part) or str(error).splitlines()[0]
 
 
-def connect(location: Location, lock_timeout: float) -> Connection:
-    connection = _connect(location)
+def connect(location: Location, lock_timeout: float, *, writes: bool = False) -> Connection:
+    probes = silence.libpq_settings(lock_timeout if writes else 0)
+    connection = _connect(location, probes)
     milliseconds = min(max(round(lock_timeout * 1000), 1), 2**31 - 1)
-    connection.execute("; ".join([*SESSION, f"SET lock_timeout = {milliseconds}"]))
+    # The server asks too, or it would keep the locks of a client that has vanished for hours.
+    asking = [f"SET tcp_{name} = {n}" for name, n in probes.items() if name.startswith("keep")]
+    connection.execute("; ".join([*SESSION, *asking, f"SET lock_timeout = {milliseconds}"]))
     return connection
 
 
@@ -84,7 +88,7 @@ def with_literals(connection: Connection, query: str, values: Mapping[str, Any])
     return bound(query, lambda name: f"({sql.Literal(values[name]).as_string(connection)})")
 
 
-def _connect(location: Location) -> Connection:
+def _connect(location: Location, probes: Mapping[str, int]) -> Connection:
     # Neither error is chained: libpq quotes what it took for a host or port, password and all.
     try:
         given = conninfo_to_dict(location.text)
@@ -95,7 +99,7 @@ def _connect(location: Location) -> Connection:
             f"{location} is not a valid URL. Check its options, and write special characters in "
             "a password as %40 for @, %2F for / and %25 for %"
         )
-    settings: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "UTF8"}
+    settings: dict[str, Any] = {**_DEFAULTS, **probes, **given, "client_encoding": "UTF8"}
     try:
         return psycopg.connect(
             autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **settings

@@ -17,8 +17,8 @@ class Session(NamedTuple):
 
 
 class Pool:
-    def __init__(self, location: Location, lock_timeout: float) -> None:
-        self._location, self._lock_timeout = location, lock_timeout
+    def __init__(self, location: Location, lock_timeout: float, *, writes: bool = False) -> None:
+        self._location, self._lock_timeout, self._writes = location, lock_timeout, writes
         self._idle: list[Session] = []
         self._busy: set[Session] = set()
 
@@ -29,7 +29,7 @@ class Pool:
             try:
                 session = self._idle.pop()
             except IndexError:
-                connection = connect(self._location, self._lock_timeout)
+                connection = connect(self._location, self._lock_timeout, writes=self._writes)
                 session = Session(connection, Catalog(connection))
             self._busy.add(session)
             try:

@@ -1,7 +1,7 @@
 """What SQLite's catalog says about a table."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from sqlite3 import Connection
 
@@ -29,6 +29,12 @@ def table_names(connection: Connection) -> dict[str, bool]:
         "WHERE schema = 'main' AND type <> 'shadow' AND name NOT GLOB 'sqlite_*' ORDER BY name"
     )
     return {name: bool(is_view) for name, is_view in rows}
+
+
+def name_meant(given: str, names: Collection[str]) -> str:
+    """There are no schemas, so a dot needs no quotes. It may have them, as `tables` gives them."""
+    is_quoted = re.fullmatch(r'"(?:[^"]|"")+"', given) and given not in names
+    return TableName.parse(given).name if is_quoted else given
 
 
 def definitions_of(connection: Connection, table: TableName, condition: str) -> list[str]:

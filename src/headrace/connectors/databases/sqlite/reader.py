@@ -44,7 +44,8 @@ class SqliteReader(Reader):
 
     def find(self, name: str) -> TableName:
         names = catalog.table_names(self._connection)
-        return TableName(None, require(name, names, "table", str(self.location)))
+        meant = catalog.name_meant(name, names)
+        return TableName(None, require(meant, names, "table", str(self.location)))
 
     def describe(self, tables: Collection[TableName]) -> dict[TableName, Described]:
         found = {t: catalog.describe(self._connection, TableName("main", t.name)) for t in tables}

@@ -17,7 +17,13 @@ from headrace.connectors.databases import embedded
 from headrace.connectors.databases.dialect import Bulk, Database, OneByOne, RefusedError
 from headrace.connectors.databases.queries import bindable, statements
 from headrace.connectors.databases.sqlite import hashing
-from headrace.connectors.databases.sqlite.catalog import MARK, definitions_of, describe, table_names
+from headrace.connectors.databases.sqlite.catalog import (
+    MARK,
+    definitions_of,
+    describe,
+    name_meant,
+    table_names,
+)
 from headrace.connectors.databases.sqlite.types import (
     EXACT_DECIMAL,
     affinity,
@@ -72,8 +78,9 @@ class SqliteDatabase(Database):
         self._file.is_committed = True
 
     def lock(self, table: str | TableName) -> TableName:
-        name = table if isinstance(table, str) else table.name
-        return TableName("main", find(name, table_names(self._connection), "table") or name)
+        names = table_names(self._connection)
+        name = name_meant(table, names) if isinstance(table, str) else table.name
+        return TableName("main", find(name, names, "table") or name)
 
     def holds(self, table: TableName) -> frozenset[str]:
         return frozenset([str(self._file.path)])

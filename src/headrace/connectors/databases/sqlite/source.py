@@ -10,7 +10,7 @@ from headrace.connectors.databases.embedded import path_of
 from headrace.connectors.databases.objects import Fetched
 from headrace.connectors.databases.queries import bindable, subquery
 from headrace.connectors.databases.reader import Selection
-from headrace.connectors.databases.sqlite.catalog import table_names
+from headrace.connectors.databases.sqlite.catalog import name_meant, table_names
 from headrace.connectors.databases.sqlite.connection import explained
 from headrace.connectors.databases.sqlite.types import type_of
 from headrace.flow.context import Context
@@ -24,9 +24,9 @@ def scan(
 ) -> Iterator[Scan]:
     options = selection.options
     if options.query is None:
-        table = require(
-            options.table or "", table_names(connection), "table", str(selection.location)
-        )
+        names = table_names(connection)
+        meant = name_meant(options.table or "", names)
+        table = require(meant, names, "table", str(selection.location))
         source = described = f"main.{quoted(table)}"
     else:
         source, described = subquery(options.query), subquery(options.query, lambda _: "NULL")

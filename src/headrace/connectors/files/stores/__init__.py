@@ -26,13 +26,6 @@ def store_of(location: Location, options: Mapping[str, Any]) -> tuple[Store, str
     return Disk(), str(location.path.resolve())
 
 
-def filesystem_of(location: Location, options: Mapping[str, Any] = {}) -> tuple[Any, str]:
-    """The fsspec file system of a remote location, and the location's path in it."""
-    store, path = _remote(location, options)
-    with store.explained(path):
-        return store.fs, path
-
-
 def refuse_storage_options(location: Location, options: Mapping[str, Any]) -> None:
     if options:
         raise UsageError(

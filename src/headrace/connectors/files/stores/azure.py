@@ -22,7 +22,7 @@ def located(location: Location, options: dict[str, Any]) -> tuple[SpoolingBucket
     path = path_of(location)
     if named := _WITH_ACCOUNT.fullmatch(path):
         path, options = named[1] + named[3], {"account_name": named[2], **options}
-    return Azure(location.scheme, options), path
+    return Azure(location.scheme, Azure.checked(options)), path
 
 
 class Azure(SpoolingBucket):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from inspect import Parameter, signature
 from typing import IO, Any, ClassVar
 
 from headrace.connectors.files.stores.remote import Remote
 from headrace.connectors.files.stores.store import Draft, Entry
 from headrace.connectors.location import Location
+from headrace.connectors.options import as_declared
 from headrace.flow.errors import UsageError
+from headrace.flow.flags import flag_of
+from headrace.flow.names import UnknownNameError
 from headrace.table.temporary import temporary_file
 
 STAMP = "headrace"
@@ -22,9 +27,24 @@ STAMP = "headrace"
 @dataclass(frozen=True)
 class Bucket(Remote):
     library: ClassVar[Any]
+    passes_on_to: ClassVar[Sequence[type]] = ()
+    """The classes that get the options which the library does not know."""
     version_key: ClassVar[str]
     scheme: str
     options: Mapping[str, Any] = field(repr=False)
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The libraries pass over a name that they do not know, and take "false" for true."""
+        known = {
+            name: parameter
+            for kind in reversed([*cls.library.__mro__, *cls.passes_on_to])
+            for name, parameter in signature(kind.__init__).parameters.items()
+            if name not in ("self", "args", "kwargs", "storage_options")
+        }
+        for name in given.keys() - known.keys():
+            raise UnknownNameError("storage option", name, known, cls.library.__name__)
+        return {name: _as_taken(known[name], value) for name, value in given.items()}
 
     @property
     def fs(self) -> Any:
@@ -126,6 +146,21 @@ def path_of(location: Location) -> str:
             "go into the environment or storage_options, and a server's address into endpoint"
         )
     return path
+
+
+def _as_taken(parameter: Parameter, value: Any) -> Any:
+    """Text becomes the type that the parameter shows. Where it shows none, its name may."""
+    name, shown = parameter.name, f"{type(parameter.default).__name__} {parameter.annotation}"
+    if not isinstance(value, str):
+        return value
+    if name == "requester_pays":
+        with suppress(ValueError):
+            return flag_of(value)
+        return value  # Cloud Storage also takes the project that pays
+    if re.search(r"\bbool\b", shown):
+        return as_declared(name, value, bool)
+    is_number = re.search(r"\bint\b", shown) or name.endswith(("timeout", "size"))
+    return as_declared(name, value, int) if is_number else value
 
 
 def _below(folder: str, infos: Any) -> list[Any]:

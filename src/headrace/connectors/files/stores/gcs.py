@@ -13,7 +13,7 @@ from headrace.connectors.location import Location
 def located(location: Location, options: dict[str, Any]) -> tuple[SpoolingBucket, str]:
     # Or gcsfs probes the machine, and reports what it finds with its requests.
     os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
-    return Gcs(location.scheme, options), path_of(location)
+    return Gcs(location.scheme, Gcs.checked(options)), path_of(location)
 
 
 class Gcs(SpoolingBucket):

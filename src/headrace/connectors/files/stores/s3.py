@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from aiobotocore.session import AioSession  # type: ignore[import-untyped]
 from botocore.exceptions import NoCredentialsError
 from s3fs import S3FileSystem
 
@@ -27,12 +28,13 @@ _PARTS_UNDER_WAY = 2
 
 def located(location: Location, options: dict[str, Any]) -> tuple[S3, str]:
     conditional = as_declared("conditional_writes", options.pop("conditional_writes", True), bool)
-    return S3(location.scheme, options, conditional), path_of(location)
+    return S3(location.scheme, S3.checked(options), conditional), path_of(location)
 
 
 @dataclass(frozen=True)
 class S3(Bucket):
     library = S3FileSystem
+    passes_on_to = (AioSession,)
     version_key = "ETag"
     advice = (
         "Check the credentials (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) and "
