@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from headrace.flow import checkpoints as _checkpoints
 from headrace.flow import interpreter
 from headrace.flow.context import Context
 from headrace.flow.errors import (
@@ -184,5 +185,12 @@ def _rejects_file(place: object, limit: object) -> _Rejects:
     return RejectsFile(place, limit)
 
 
+def _checkpoint(purpose: _checkpoints.Purpose, context: Context) -> _checkpoints.Checkpoint:
+    from headrace.runs.checkpoints import StoredCheckpoint
+
+    return StoredCheckpoint(purpose, context)
+
+
 interpreter.recorders.append(_history)
+_checkpoints.keepers.append(_checkpoint)
 _keepers.append(_rejects_file)

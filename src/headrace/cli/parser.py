@@ -141,6 +141,14 @@ def _run_commands(commands: Any) -> None:
     _filters(add)
     add("--older-than", metavar="30d", help="those that ended longer ago")
     add("--all", **_SWITCH, help="all of them")
+    about = "List the checkpoints of each_slice, or show the attempts in one."
+    add = _command(commands, "checkpoints", "checkpoints:checkpoints", about)
+    add("name", nargs="?", help="a checkpoint's name or id")
+    add("--workflow", metavar="NAME", help="only this workflow's")
+    about = "Delete a checkpoint, so that the next run does every slice."
+    add = _command(commands, "forget", "checkpoints:forget", about)
+    add("name", help="a checkpoint's name or id")
+    add("--workflow", metavar="NAME", help="only this workflow's")
 
 
 def count(text: str) -> int:

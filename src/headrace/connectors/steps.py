@@ -145,7 +145,9 @@ class _Write(Step[Table, Loaded]):
         if not (modes := self.connector.modes):
             raise UsageError(f"{location} can be read, but not written to")
         self.options = checked_options(self.connector.write_options, options, owner)
-        self.secrets = self.options.secrets
+        self.secrets, self.replaces = self.options.secrets, self.options.mode == "replace"
+        if name := getattr(self.options, "table", None):
+            self.description += f", table {name}"
         if self.options.mode not in (None, *modes):
             raise UsageError(f"{owner} cannot {self.options.mode}. It can {' or '.join(modes)}")
 

@@ -83,6 +83,8 @@ class Context:
     chosen: list[None] = field(default_factory=list)
     kept: dict[Hashable, Any] = field(default_factory=dict)
     may_be_retried: bool = False
+    own_receipts: Receipts | None = None
+    """Those of a slice that has a checkpoint."""
     executor: Executor | None = None
     pace: Callable[[Context], None] | None = None
     background: list[Job] | None = None
@@ -142,11 +144,12 @@ class Context:
     @property
     def occasion(self) -> str:
         """Names this piece of work, and is the same on each attempt at it."""
-        return "/".join([self.run.id, self.state.name, *map(str, self.identity), *self.branch])
+        owner = self.receipts.owner or self.run.id
+        return "/".join([owner, self.state.name, *map(str, self.identity), *self.branch])
 
     @property
     def receipts(self) -> Receipts:
-        return self.session.receipts
+        return self.own_receipts or self.session.receipts
 
     def mask(self, text: str) -> str:
         return masked(text, self.session.environment_secrets | self.secrets)

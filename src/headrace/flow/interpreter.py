@@ -166,9 +166,9 @@ class Run:
             with suppress(ValueError):  # it is running in a thread that a timeout left behind
                 stream.close()
         session.is_open = False
-        session.resources.close()
         session.report_finished()
         self._run.finish(status, error)
+        session.resources.close()  # last, since a checkpoint goes by the run's outcome
 
 
 def call_chosen(step: Base, value: Any, context: Context) -> Any:
