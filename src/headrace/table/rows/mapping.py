@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from array import array
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
+from operator import itemgetter
 from sys import maxsize
 from types import NoneType
 from typing import Any, NamedTuple, get_args, get_origin
@@ -16,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace.flow.context import Context
-from headrace.flow.elements import Elements, PerElement, slices
+from headrace.flow.elements import Elements, PerElement
 from headrace.flow.errors import DataError, UsageError
 from headrace.flow.interpreter import placed
 from headrace.flow.rejects import Raised
@@ -33,6 +35,7 @@ from headrace.table.rows.hints import unwrapped
 from headrace.table.rows.layout import Pieces, read_rows, row_layout
 from headrace.table.rows.records import is_record
 from headrace.table.rows.results import Results, known_columns, pieces_of, scan_of, stoppable
+from headrace.table.rows.slicing import row_texts, sliced
 from headrace.table.rows.values import Seen
 from headrace.table.threads import prefetched
 
@@ -53,7 +56,7 @@ class Mapped(Table):
     source: Table
     step: PerElement[Any, Any]
     takes: Any
-    """A class of rows or of frames. None stands for dicts."""
+    """A class of rows or of frames, or Table for a slice. None stands for dicts."""
     gives: type | None
 
     @staticmethod
@@ -68,6 +71,10 @@ class Mapped(Table):
                 f"cannot resolve the annotation {takes!r}. Define or import it at the top of its "
                 "module, and outside `if TYPE_CHECKING`"
             )
+        if step.kind == "each_slice" and any(inner.replaces for inner in step.walk()):
+            raise UsageError("each slice would replace the one before. Append or merge them")
+        if takes is Table and step.kind == "each_slice":
+            return Mapped(source, step, Table, gives if is_record(gives) else None)
         if not (is_record(takes) or frames.is_frame(takes)):
             origin = get_origin(takes) or takes
             if takes is not Any and not (isinstance(origin, type) and issubclass(dict, origin)):
@@ -82,6 +89,10 @@ class Mapped(Table):
     def made_by(self) -> StepState | None:
         return self.source.made_by
 
+    @property
+    def takes_batches(self) -> bool:
+        return self.takes is Table or frames.is_frame(self.takes)
+
     @contextmanager
     def _running(self, context: Context) -> Iterator[tuple[Scan, Elements]]:
         context = placed(self.step, context)
@@ -90,6 +101,8 @@ class Mapped(Table):
         with self.source.open(context, final=True) as scan:
             if is_record(self.takes):
                 row_layout(self.takes).check(scan.schema.names)
+            if self.step.recovers:  # a source's partitions may differ from run to run
+                scan = replace(scan, partitions=[scan.partitions], read=scan.batches)
             scan, context = stoppable(scan, context)
             with self.step.running(context) as elements:
                 yield scan, elements
@@ -136,7 +149,7 @@ class Mapped(Table):
         with _Pass(self, scan, partition, elements).open() as run:
             if self.step.kind == "filter_each":
                 yield from run.filtered()
-            elif frames.is_frame(self.takes):
+            elif self.takes_batches:
                 yield from run.from_frames()
             else:
                 yield from run.from_slices() if self.step.kind == "each_slice" else run.from_rows()
@@ -161,16 +174,19 @@ class _Pass:
         self._context = elements.context.but(branch=branch)
         self._elements = Elements(plan.step, self._context)
         self._given: deque[_Given] = deque()
-        self._is_whole = frames.is_frame(plan.takes)
+        self._is_whole = plan.takes_batches
+        self._starts = array("q", [0])
+        """Of the slices of rows."""
 
     @contextmanager
     def open(self) -> Iterator[_Pass]:
         batches = prefetched(self._scan.read(self._partition), self._scan.interrupt)
         is_sliced = self._step.kind == "each_slice"
-        sized = _resized(batches, self._step.size) if self._is_whole and is_sliced else batches
-        items: Iterator[Any] = chain.from_iterable(self._elements_of(sized))
-        if is_sliced and not self._is_whole:
-            items = slices(items, self._step.size)
+        items: Iterator[Any]
+        if is_sliced:
+            items = self._whole_slices(batches) if self._is_whole else self._row_slices(batches)
+        else:
+            items = chain.from_iterable(self._elements_of(batches))
         weight = maxsize if self._is_whole else self._step.size
         catches = self._context.rejects is not None and not (self._is_whole or is_sliced)
         self.results = self._elements.results(
@@ -199,9 +215,28 @@ class _Pass:
                 first += len(some)
                 yield some
 
+    def _whole_slices(self, batches: Batches) -> Iterator[Any]:
+        cut = self._elements.slices if self._step.recovery.checkpoint else None
+        for index, one in enumerate(sliced(batches, self._step.size, cut)):
+            batch, takes = one.joined(), self._plan.takes
+            self._given.append(_Given(batch, Seen(), index, 1))
+            yield one if takes is Table else frames.as_asked(batch.data, takes)
+
+    def _row_slices(self, batches: Batches) -> Iterator[list[Any]]:
+        rows = self._elements_of(batches)
+        if self._step.recovery.checkpoint and self._plan.takes is None:
+            pairs = (zip(row_texts(self._given[-1].batch), some, strict=True) for some in rows)
+            known = self._elements.slices(chain.from_iterable(pairs), key=itemgetter(0))
+            slices: Iterator[list[Any]] = ([row for _, row in some] for some in known)
+        else:
+            slices = self._elements.slices(chain.from_iterable(rows))
+        for some in slices:
+            self._starts.append(self._starts[-1] + len(some))
+            yield some
+
     def _place(self, index: int) -> str:
         is_many = self._is_whole or self._step.kind == "each_slice"
-        index *= 1 if self._is_whole else self._step.size
+        index = self._starts[index] if is_many and not self._is_whole else index
         given = next(one for one in self._given.copy() if index < one.first + one.elements)
         return "the rows from " * is_many + given.batch.origin.place(index - given.first)
 
@@ -257,10 +292,10 @@ class _Pass:
     def from_slices(self) -> Results:
         """A slice's result is a row, a list of rows, or None."""
         rows: list[Any] = []
-        done, written = 0, 0
+        count, written = 0, 0
         while True:
             some = self._next(1)
-            done += self._step.size
+            done = self._starts[count := count + len(some)]
             while self._given and self._given[0].first + self._given[0].elements <= done:
                 self._given.popleft()
             for result in some:
@@ -290,21 +325,3 @@ class _Pass:
         """Such rows stand for no one row of the source."""
         part = f"part {self._part + 1}, " * (len(self._scan.partitions) > 1)
         return Origin(f"the result of {self._context.state.name}, {part}row", written + 1)
-
-
-def _resized(batches: Batches, size: int) -> Iterator[Batch]:
-    """Batches of exactly `size` rows, but for the last. Each knows where its first row is from."""
-    held: list[pa.RecordBatch] = []
-    origin = Origin("row", 1)
-    for batch in batches:
-        start = 0
-        while start < len(batch):
-            if not held:
-                origin = Origin(batch.origin.label, batch.origin.position(start))
-            held.append(batch.data.slice(start, size - sum(map(len, held))))
-            start += len(held[-1])
-            if sum(map(len, held)) == size:
-                yield Batch(pa.concat_batches(held), origin)
-                held = []
-    if held:
-        yield Batch(pa.concat_batches(held), origin)
