@@ -17,6 +17,7 @@ from prometheus_client import CollectorRegistry
 
 import headrace as hr
 from headrace.runs.commands import Run
+from headrace.runs.store import open_store
 from tests.support.runs import ended, eventually, files, runs, worker
 from tests.support.servers import free_port
 
@@ -83,6 +84,25 @@ def test_alerts_on_failure_recovery_and_success(web, mail, monkeypatch):
     assert recovered.status == "completed" and runs()[1].notices == recovered.notices
     refused, unset = recovered.notices
     assert "was not sent" in refused and "s3cret" not in refused and "is not set" in unset
+
+
+def dead_run(**columns):
+    """Of flows/a.yaml, on a machine that has been silent for long."""
+    path, run = str(Path("flows/a.yaml").resolve()), hr.RunState("a")
+    with open_store() as store:
+        store.add(run, status="running", lane=path, home=path, turn=path, beat=1, **columns)
+
+
+def test_a_death_is_told_once_whoever_finds_it(web):
+    files(a_yaml=f'{{alerts: ["json://{web.host}/a"], steps: [call: "steps_here:count"]}}')
+    dead_run(queued=True, deaths=2)
+    hr.dispatch(Run("flows/a.yaml"))  # it waits for the dead run's turn
+    assert titles(web, "/a") == ["a failed", "a works again"]
+    dead_run()
+    assert runs()[0].status == "failed"  # a query has found this one
+    with worker("--until-idle") as working:
+        working.wait()
+    assert titles(web, "/a")[2:] == ["a failed"]
 
 
 def test_an_alert_that_cannot_work_is_told_of_before_it_is_needed():

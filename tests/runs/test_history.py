@@ -149,7 +149,7 @@ def test_a_run_from_python_is_paused_resumed_and_cancelled_through_the_store(sto
 def add_past(store, workflow, status, days_ago, seconds=1):
     start = now() - timedelta(days_ago)
     times = {"created_at": start, "started_at": start, "finished_at": start + timedelta(0, seconds)}
-    store.add(run := RunState(workflow), status=status, **times)
+    store.add(run := RunState(workflow), status=status, duration=seconds, **times)
     return run.id
 
 
@@ -206,6 +206,7 @@ def test_a_store_of_the_first_format_opens_whole_and_a_newer_one_is_refused(cli)
         run = hr.dispatch(ShowRun("aa"))
         assert (run.seconds, run.inputs, run.notices) == (2, {"n": "1"}, ["hi"])
         assert (run["read"].rows_out, run["read"].counters) == (3, {"n": 2})
+        assert hr.dispatch(Stats())[0].median_seconds == 2
         assert hr.dispatch(ShowRun("bb")).status is Status.FAILED
         assert "a.csv" in cli("runs", "show", "aa").stdout
         old.execute("PRAGMA user_version = 99")

@@ -77,6 +77,10 @@ class Database(ABC):
     def begin(self, *, durable: bool) -> None: ...
 
     @abstractmethod
+    def epoch(self, column: str) -> str:
+        """SQL for a time's seconds since 1970."""
+
+    @abstractmethod
     def version(self) -> int: ...
 
     @abstractmethod
@@ -174,6 +178,9 @@ class _Sqlite(Database):
     def begin(self, *, durable: bool) -> None:
         self.rows(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         self.rows("BEGIN IMMEDIATE")
+
+    def epoch(self, column: str) -> str:
+        return f"round((julianday({column}) - 2440587.5) * 86400, 3)"
 
     def version(self) -> int:
         return int(self.rows("PRAGMA user_version")[0]["user_version"])

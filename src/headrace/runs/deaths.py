@@ -1,6 +1,6 @@
 """Runs whose process has died, or has fallen silent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from headrace.flow.state import Status, now
 from headrace.runs.lifecycle import IllegalMoveError
@@ -75,4 +75,18 @@ def _end_attempt(store: Store, run: Record, reason: str) -> None:
         return
     store.save_steps(run, range(len(run.steps)))
     times = f", as had happened {run.deaths - 1} times before" * (run.deaths > 1)
-    store.move(this_attempt(run), status, error=None if run.cancel_asked else reason + times)
+    error = None if run.cancel_asked else reason + times
+    store.move(this_attempt(run), status, error=error, owes_alert=status is Status.FAILED)
+
+
+def take_untold(store: Store, is_mine: Callable[[Record], bool]) -> Iterator[Record]:
+    """The runs that have failed by a death, each for only one caller, who sends its alerts.
+
+    Any command may be the one that finds a run dead, and most do not know its workflow.
+    """
+    ids = [row["id"] for row in store.database.rows("SELECT id FROM runs WHERE owes_alert = 1")]
+    for id in ids:
+        untold = Where("id = ? AND owes_alert = 1", (id,))
+        for run in filter(is_mine, store.records(untold, 1)):
+            if store.update(untold, owes_alert=False):
+                yield run

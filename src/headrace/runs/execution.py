@@ -16,7 +16,7 @@ from headrace.flow.state import RunState, Status
 from headrace.runs import queue
 from headrace.runs.alerting import alert
 from headrace.runs.database import PATIENCE_SECONDS, StoreError
-from headrace.runs.deaths import reap
+from headrace.runs.deaths import reap, take_untold
 from headrace.runs.history import History
 from headrace.runs.machine import held_here
 from headrace.runs.record import Record
@@ -125,7 +125,7 @@ def _awaited(
     record = Record(run.workflow, run.id)
     try:
         with _ended_somehow(store, run, workflow.secrets):
-            _wait_for_turn(store, run, None if workflow.header.overlap else lane)
+            _wait_for_turn(store, run, None if workflow.header.overlap else lane, workflow)
             _perform(store, run, workflow, watch)
     finally:
         with suppress(StoreError):  # the history has said so
@@ -142,7 +142,7 @@ def _perform(store: Store, run: RunState, workflow: Workflow, watch: Watch) -> N
     workflow.run([history, *watch.middleware(workflow)], run)
 
 
-def _wait_for_turn(store: Store, run: RunState, turn: str | None) -> None:
+def _wait_for_turn(store: Store, run: RunState, turn: str | None, workflow: Workflow) -> None:
     awaited = None
     while not queue.start(store, run, turn, **held_here()):
         if not store.update(this_attempt(run), beat=NOW):
@@ -151,6 +151,8 @@ def _wait_for_turn(store: Store, run: RunState, turn: str | None) -> None:
             _log.info("waiting for run %s, since %s may not overlap itself", holder, run.workflow)
         awaited = holder or awaited
         reap(store, lambda other: other.turn == turn or not other.queued)
+        for dead in take_untold(store, lambda other: other.lane == turn):
+            alert(store, dead, workflow.header.alerts)
         time.sleep(_TURN_POLL_SECONDS)
 
 

@@ -108,6 +108,7 @@ class History(Middleware):
 
     def _finish(self, run: RunState) -> None:
         outcome = {name: getattr(run, name) for name in ("finished_at", "error", "notices")}
+        outcome["duration"] = run.seconds
         end = time.monotonic() + self._patience
         while time.monotonic() < end:
             with self._forgiving(run):

@@ -1,9 +1,11 @@
 """The run store's format. Entry n takes a store from version n to n + 1, and is never edited."""
 
+from collections.abc import Callable
+
 from headrace.flow.errors import HeadraceError
 from headrace.runs.database import Database
 
-MIGRATIONS = [
+MIGRATIONS: list[list[str | Callable[[Database], str]]] = [
     [
         """CREATE TABLE runs (
             id TEXT PRIMARY KEY,
@@ -158,6 +160,17 @@ MIGRATIONS = [
         "ALTER TABLE owned_receipts RENAME TO receipts",
         "CREATE INDEX receipts_unsettled ON receipts (target) WHERE committed IS NULL",
     ],
+    [
+        "ALTER TABLE runs ADD COLUMN owes_alert INTEGER NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_unalerted ON runs (finished_at) WHERE owes_alert = 1",
+        "ALTER TABLE runs ADD COLUMN duration DOUBLE PRECISION",
+        lambda database: (
+            f"UPDATE runs SET duration = {database.epoch('finished_at')} - "
+            f"{database.epoch('started_at')} WHERE status = 'completed'"
+        ),
+        """CREATE INDEX runs_by_duration
+            ON runs (workflow, status, duration, created_at, finished_at)""",
+    ],
 ]
 
 
@@ -169,7 +182,7 @@ def migrate(database: Database) -> None:
         database.before_migrating()
         for statements in MIGRATIONS[_version(database) :]:
             for statement in statements:
-                database.rows(statement)
+                database.rows(statement if isinstance(statement, str) else statement(database))
         database.set_version(len(MIGRATIONS))
 
 

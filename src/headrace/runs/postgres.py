@@ -36,6 +36,9 @@ class Postgres(Database):
     def begin(self, *, durable: bool) -> None:
         self.rows("BEGIN" if durable else "BEGIN; SET LOCAL synchronous_commit = off")
 
+    def epoch(self, column: str) -> str:
+        return f"extract(epoch FROM CAST({column} AS timestamptz))"
+
     def version(self) -> int:
         exists = "SELECT 1 FROM pg_tables WHERE schemaname = 'headrace' AND tablename = 'format'"
         if not self.rows(exists):

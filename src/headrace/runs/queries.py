@@ -13,7 +13,7 @@ from headrace.runs.dispatch import Message, handler
 from headrace.runs.filters import Filter
 from headrace.runs.lifecycle import FINISHED
 from headrace.runs.record import Record
-from headrace.runs.store import Where, open_store
+from headrace.runs.store import Store, Where, open_store
 from headrace.runs.syncs import synced_tables
 
 _POLL_SECONDS = 0.05
@@ -84,36 +84,40 @@ class Stats(Filter, Message[list[WorkflowStats]]):
 
 @handler
 def _stats(query: Stats) -> list[WorkflowStats]:
-    where, runs = query.where(), defaultdict(list)
-    sql = f"SELECT workflow, status, started_at, finished_at FROM runs WHERE {where.sql}"
+    where, groups = query.where(), defaultdict[str, dict[str, Any]](dict)
+    sql = (
+        "SELECT workflow, status, count(*) AS runs, avg(duration) AS mean, max(duration) AS most, "
+        f"max(finished_at) AS last FROM runs WHERE {where.sql} GROUP BY workflow, status"
+    )
     with open_store() as store:
         reap(store)
         for row in store.database.rows(sql, *where.values):
-            runs[row["workflow"]].append(row)
-    return [_stats_of(name, runs[name]) for name in sorted(runs)]
+            groups[row["workflow"]][row["status"]] = row
+        return [_stats_of(name, groups[name], store, where) for name in sorted(groups)]
 
 
-def _stats_of(workflow: str, runs: list[dict[str, Any]]) -> WorkflowStats:
-    counts, time_of = Counter(run["status"] for run in runs), datetime.fromisoformat
-    good = [run for run in runs if run["status"] == Status.COMPLETED]
-    seconds = sorted(
-        (time_of(r["finished_at"]) - time_of(r["started_at"])).total_seconds() for r in good
-    )
-    decided = len(good) + counts[Status.FAILED]
+def _stats_of(workflow: str, groups: dict[str, Any], store: Store, where: Where) -> WorkflowStats:
+    counts = Counter({status: group["runs"] for status, group in groups.items()})
+    good, completed = groups.get(Status.COMPLETED, {}), counts[Status.COMPLETED]
+    decided = completed + counts[Status.FAILED]
+    where = where.also("workflow = ? AND status = ?", workflow, Status.COMPLETED)
 
     def quantile(share: float) -> float | None:
-        return seconds[ceil(share * len(seconds)) - 1] if seconds else None
+        longer = completed - ceil(share * completed)
+        sql = f"SELECT duration FROM runs WHERE {where.sql} ORDER BY duration DESC LIMIT 1 OFFSET ?"
+        found = store.database.rows(sql, *where.values, longer)
+        return found[0]["duration"] if found else None
 
     return WorkflowStats(
         workflow=workflow,
-        runs=len(runs),
+        runs=counts.total(),
         **{status.value: counts[status] for status in FINISHED},
-        success_rate=len(good) / decided if decided else None,
-        mean_seconds=sum(seconds) / len(seconds) if seconds else None,
+        success_rate=completed / decided if decided else None,
+        mean_seconds=good.get("mean"),
         median_seconds=quantile(0.5),
         p95_seconds=quantile(0.95),
-        max_seconds=quantile(1),
-        last_success=time_of(max(run["finished_at"] for run in good)) if good else None,
+        max_seconds=good.get("most"),
+        last_success=datetime.fromisoformat(good["last"]) if good else None,
     )
 
 

@@ -67,6 +67,7 @@ def reopen(store: Store, run: Record, ended: dict[str, Any], **columns: Any) -> 
     """Put its attempt away as `ended` tells of it, and make the run wait for the next."""
     blank = ["started_at", "finished_at", "error", "worker", "machine", "pid", "beat", "turn"]
     fresh = dict.fromkeys(blank) | {"notices": [], "cancel_asked": False, "due_at": now()}
+    fresh["owes_alert"] = False
     with store.database.transaction():
         attempt = run.attempt + 1
         store.require_move(run, Status.PENDING, "retried", attempt=attempt, **fresh | columns)

@@ -29,6 +29,10 @@ class Record(RunState):
     """Whether workers run it."""
     cancel_asked: bool = False
     deaths: int = 0
+    owes_alert: bool = False
+    """Whether it has failed by a death of which nobody has been told."""
+    duration: float | None = None
+    """Its `seconds` where the store can sort by them."""
     lane: str | None = None
     """Which workflow it is of: the file's path in SQLite, and its name in Postgres."""
     home: str | None = None

@@ -25,7 +25,7 @@ _AS_JSON = ["inputs", "notices", "request", "result", "details", "measures", "st
 _TIMES = ["started_at", "finished_at", "created_at", "due_at", "first_started_at"]
 _RESTORE: dict[str, Any] = {
     "status": Status,
-    **dict.fromkeys(["queued", "cancel_asked"], bool),
+    **dict.fromkeys(["queued", "cancel_asked", "owes_alert"], bool),
     **dict.fromkeys(_TIMES, datetime.fromisoformat),
     **dict.fromkeys(_AS_JSON, json.loads),
 }

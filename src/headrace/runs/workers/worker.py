@@ -6,17 +6,18 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
 from multiprocessing.connection import wait
 from pathlib import Path
 
 from headrace.flow.errors import HeadraceError, UsageError
-from headrace.flow.state import Status
+from headrace.flow.state import Status, now
 from headrace.runs import queue
 from headrace.runs.alerting import alert
 from headrace.runs.database import StoreError
-from headrace.runs.deaths import bury, reap
+from headrace.runs.deaths import bury, reap, take_untold
 from headrace.runs.lifecycle import FINISHED
 from headrace.runs.machine import LEASE_SECONDS, command_lane, machine, process_name
 from headrace.runs.queue import Line
@@ -34,6 +35,7 @@ _log = logging.getLogger("headrace")
 _POLL_SECONDS = 0.1
 _ROUND_SECONDS = 1.0
 _SECONDS_TO_STOP = 10
+_LEFT_TO_ITS_WORKER = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +111,8 @@ class Worker:
             self._announce(self._unannounced[0])
             del self._unannounced[0]
         for run in reap(self._store, self._may_reap, self._settings.lease):
-            self._tell_end(run)
+            self._tell_unless_owed(run)
+        self._tell_deaths()
         for child in self._children.values():
             self._vouch_for(child)
 
@@ -158,8 +161,24 @@ class Worker:
                     run if run.status in FINISHED else bury(self._store, run, child.cause_of_death)
                 )
                 if ended:
-                    self._tell_end(ended)
+                    self._tell_unless_owed(ended)
+                    self._tell_deaths()
             self._children.pop(id).process.close()
+
+    def _tell_unless_owed(self, run: Record) -> None:
+        if not run.owes_alert:
+            self._tell_end(run)
+
+    def _tell_deaths(self) -> None:
+        for run in take_untold(self._store, self._speaks_for) if self.catalog.is_settled else ():
+            self._tell_end(run)
+
+    def _speaks_for(self, run: Record) -> bool:
+        if self._takes(Line(run.lane or "", run.home)):
+            return True
+        # The worker that has its workflow, and so its alerts, goes first.
+        is_left = run.finished_at is not None and now() - run.finished_at > _LEFT_TO_ITS_WORKER
+        return not run.queued and (run.lane is None or is_left)
 
     def _start_due(self) -> bool:
         """Whether any of its runs are due, started or not."""
