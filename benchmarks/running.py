@@ -1,29 +1,27 @@
-"""What runs cost: the wait in the queue, the history of a step, and a long history's pages."""
+"""What runs cost: each way to start one, the queue, the history of a step, and a long history."""
 
 import os
 import statistics
 import subprocess
-import sys
 import time
 from datetime import timedelta
 from functools import reduce
 from operator import rshift
 
-import httpx
-
 import headrace as hr
+from benchmarks.doors import HEADRACE, served, time_doors
 from benchmarks.racing import Runner, race
 from headrace.flow.state import RunState, Status, StepState, now
 from headrace.runs.queries import ListRuns, ShowRun
 from headrace.runs.store import open_store
 
-HEADRACE = [sys.executable, "-m", "headrace"]
 STORED_RUNS = 100_000
+LARGE_ROWS = 1_000_000
 _STEPS = 200
 
 
 def races(server, folder, rounds):
-    results = []
+    results = [time_doors(folder, rows, rounds) for rows in (100, LARGE_ROWS)]
     for name, store in {"SQLite": folder / "long.sqlite", "Postgres": f"{server}/target"}.items():
         usual, os.environ["HEADRACE_STORE"] = os.environ["HEADRACE_STORE"], str(store)
         fill()
@@ -54,7 +52,7 @@ def fill(count=STORED_RUNS):
             ]
             run = RunState(f"w{number % 20}", steps=steps)
             status = Status.FAILED if number % 53 == 0 else Status.COMPLETED
-            store.add(run, status=status, created_at=start, **times)
+            store.add(run, status=status, created_at=start, duration=number % 90, **times)
             store.save_steps(run, range(3))
 
 
@@ -94,18 +92,8 @@ def time_pages(folder, count=9):
     [run] = hr.dispatch(ListRuns(limit=1, offset=STORED_RUNS // 2))
     pages = ["/", "/workflows/w7", f"/runs/{run.id}", "/runs", "/runs?status=failed", "/syncs"]
     pages += ["/lineage", "/api/runs", "/api/runs?offset=90000", "/api/stats"]
-    serve = [*HEADRACE, "serve", flows, "--port", "0", "--log-level", "error"]
-    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            link = server.stdout.readline().strip()
-            with httpx.Client(base_url=link.partition("/login")[0], trust_env=False) as browser:
-                browser.get(link, timeout=60)
-                time.sleep(3)  # for the worker to warm up
-                for page in pages:
-                    replies = [browser.get(page).raise_for_status() for _ in range(count)]
-                    times = [reply.elapsed.total_seconds() * 1000 for reply in replies]
-                    print(
-                        f"  {page:24}{statistics.median(times):7.0f} ms, at most {max(times):.0f}"
-                    )
-        finally:
-            server.terminate()
+    with served(flows) as browser:
+        for page in pages:
+            replies = [browser.get(page).raise_for_status() for _ in range(count)]
+            times = [reply.elapsed.total_seconds() * 1000 for reply in replies]
+            print(f"  {page:24}{statistics.median(times):7.0f} ms, at most {max(times):.0f}")
