@@ -1,19 +1,19 @@
 """The `headrace` command: a thin front over the commands and queries on runs."""
 
 import gc
-import signal
 import sys
 import traceback
 from typing import NoReturn
 
 from headrace.cli.parser import parser
 from headrace.cli.startup import Setup
+from headrace.cli.stopping import INTERRUPTED, stop_on_sigterm
 from headrace.flow.errors import Cancelled, StepError, UsageError, explain
 from headrace.flow.secrets import passwords_in
 from headrace.flow.story import shortened
 from headrace.monitoring.logs import say, secrets, without_secrets
 
-_FAILED, _BAD_USAGE, _INTERRUPTED, _BROKEN_PIPE = 1, 2, 130, 141
+_FAILED, _BAD_USAGE, _BROKEN_PIPE = 1, 2, 141
 
 
 def main() -> NoReturn:
@@ -30,12 +30,12 @@ def _exit_code() -> int:
         secrets.update(passwords_in(argument))
     given = vars(parser().parse_args())
     command, debug = given.pop("command"), given.pop("debug", False)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_on_sigterm()
     try:
         Setup.taken_from(given).enter()
         return command(**given) or 0
     except (KeyboardInterrupt, Cancelled):
-        return _INTERRUPTED
+        return INTERRUPTED
     except Exception as error:
         if isinstance(error.__cause__ if isinstance(error, StepError) else error, BrokenPipeError):
             sys.stdout = None  # or Python would try to flush it once more
