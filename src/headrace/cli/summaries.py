@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from headrace.cli.output import aligned, counted, print_json
-from headrace.flow.state import RunState, Status
+from headrace.flow.state import RunState, Status, StepState
 from headrace.monitoring.logs import harmless, say
 
 if TYPE_CHECKING:
@@ -57,12 +57,20 @@ def _loads(run: RunState) -> Iterator[str]:
             yield done + f" ({deleted:,} deleted)" * bool(deleted)
         elif "rows" in facts:
             others = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-            written = f"{counted(facts['rows'])} written to {facts['target']}"
-            yield written + (others and f" ({others})")
+            yield _written(step) + (others and f" ({others})")
             counts.clear()
         elif not {"slice", "reshapes"} & facts.keys():  # their rows are summed up or split
             gone = (step.rows_in or 0) - (step.rows_out or 0) - sum(aside.values())
             counts["filtered out"] += max(gone, 0)
+
+
+def _written(step: StepState) -> str:
+    rows, target = step.details["rows"], step.details["target"]
+    before = int(step.counters.get("rows_before", 0))
+    if before and before >= rows:
+        return f"{counted(rows)} in {target} from an earlier attempt"
+    earlier = f", besides {before:,} from an earlier attempt" * bool(before)
+    return f"{counted(rows - before)} written to {target}{earlier}"
 
 
 def _tell_synced(run: RunState, tables: list[Any], may_print: bool) -> None:
