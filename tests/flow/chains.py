@@ -96,6 +96,14 @@ def followed() -> object:
         hr.fanout(half, pair, hr.step(fetched)).run(1), tuple[float, tuple[int, ...], bytes]
     )
     assert_type(hr.split(half, numbers).run((1, "1")), tuple[float, list[int]])
+    wide = hr.fanout(half, half, half, half, half, half, half, maybe).run(1)
+    assert_type(wide[7], str | None)
+    assert_type(hr.fanout(*[half] * 20).run(1), tuple[float, ...])
+    assert_type(hr.split(half, half, half, half, numbers).run((1, 1, 1, 1, "1"))[4], list[int])
+    assert_type(hr.route(half, numbers).run(1), float | list[int])
+    assert_type(hr.route(half, otherwise=repr).run(None), float | str)
+    assert_type((parse >> (lambda some: len(some))).run("1"), int)
+    assert_type((parse >> hr.each_slice(2, total, checkpoint="a")).run("1"), list[int])
     assert_type(hr.sequence(half, pair).run(1), tuple[int, ...])
     assert_type(hr.when(is_even, fetched).run(1), int | bytes)
     assert_type(hr.when(is_even, fetched).otherwise(maybe).run(1), bytes | str | None)
@@ -123,4 +131,5 @@ def followed() -> object:
     untyped = hr.each(half) >> hr.each(numbers)  # wrong
     untyped = hr.each(half, concurrency="4")  # wrong
     parse.run(1)  # wrong
+    hr.route(half, numbers).run(b"")  # wrong
     return untyped

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from types import NoneType
-from typing import Any, Generic, TypeVar, get_origin, is_typeddict, overload
+from typing import Any, Generic, get_origin, is_typeddict, overload
 
 from headrace.flow.base import Base
 from headrace.flow.calls import Call, options_of
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError, excerpt
-from headrace.flow.shapes import AnyWork
+from headrace.flow.shapes import A, AnyWork, B, C, D, W, Work, X, Y, Z
 from headrace.flow.step import Async, Plain, Step, as_step
 from headrace.flow.streams import Reusable
-
-X = TypeVar("X", bound=Any)
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 class When(Step[X, X | A], Generic[X, A]):
@@ -88,6 +84,30 @@ def when(test: Callable[..., object], step: Any) -> When[Any, Any]:
     return cases.when(test, step)
 
 
+# fmt: off
+@overload
+def route(a: Work[X, A], b: Work[Y, B], /) -> Step[X | Y, A | B]: ...
+@overload
+def route(a: Work[X, A], b: Work[Y, B], c: Work[Z, C], /) -> Step[X | Y | Z, A | B | C]: ...
+@overload
+def route(
+    a: Work[X, A], b: Work[Y, B], c: Work[Z, C], d: Work[W, D], /
+) -> Step[X | Y | Z | W, A | B | C | D]: ...
+@overload
+def route(a: Work[Any, A], /, *, otherwise: Work[Any, D]) -> Step[Any, A | D]: ...
+@overload
+def route(
+    a: Work[Any, A], b: Work[Any, B], /, *, otherwise: Work[Any, D]
+) -> Step[Any, A | B | D]: ...
+@overload
+def route(
+    a: Work[Any, A], b: Work[Any, B], c: Work[Any, C], /, *, otherwise: Work[Any, D]
+) -> Step[Any, A | B | C | D]: ...
+@overload
+def route(
+    *cases: AnyWork | Mapping[Any, AnyWork], otherwise: AnyWork | None = None
+) -> Step[Any, Any]: ...
+# fmt: on
 def route(
     *cases: AnyWork | Mapping[Any, AnyWork], otherwise: AnyWork | None = None
 ) -> Step[Any, Any]:

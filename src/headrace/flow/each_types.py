@@ -18,7 +18,7 @@ else:
     from headrace.flow.base import Base
     from headrace.flow.interpreter import RunOptions
     from headrace.flow.outcomes import Attempt, Handle
-    from headrace.flow.step import Async, Plain, Step
+    from headrace.flow.step import Async, Plain, Step, Through
     from headrace.flow.streams import Deferred
 
     A = TypeVar("A", contravariant=True)
@@ -28,6 +28,8 @@ else:
     D = TypeVar("D", bound=Deferred)
 
     class Each(Base, Generic[A, B]):
+        @overload
+        def __rshift__(self, other: Through) -> Each[A, B]: ...
         @overload
         def __rshift__(self, other: Each[B, C]) -> Each[A, C]: ...
         @overload

@@ -19,12 +19,16 @@ X = TypeVar("X", bound=Any)
 Y = TypeVar("Y", bound=Any)
 Z = TypeVar("Z", bound=Any)
 W = TypeVar("W", bound=Any)
+V = TypeVar("V", bound=Any)
+U = TypeVar("U", bound=Any)
 A = TypeVar("A")
 B = TypeVar("B")
 C = TypeVar("C")
 D = TypeVar("D")
 E = TypeVar("E")
 F = TypeVar("F")
+G = TypeVar("G")
+H = TypeVar("H")
 
 Work: TypeAlias = Step[X, A] | Async[X, A] | Plain[X, A]
 AnyWork: TypeAlias = Base | Callable[..., Any]
@@ -52,6 +56,18 @@ def fanout(
     *, concurrent: bool = ...,
 ) -> Step[X, tuple[A, B, C, D, E, F]]: ...
 @overload
+def fanout(
+    a: Work[X, A], b: Work[X, B], c: Work[X, C], d: Work[X, D], e: Work[X, E], f: Work[X, F],
+    g: Work[X, G], /, *, concurrent: bool = ...,
+) -> Step[X, tuple[A, B, C, D, E, F, G]]: ...
+@overload
+def fanout(
+    a: Work[X, A], b: Work[X, B], c: Work[X, C], d: Work[X, D], e: Work[X, E], f: Work[X, F],
+    g: Work[X, G], h: Work[X, H], /, *, concurrent: bool = ...,
+) -> Step[X, tuple[A, B, C, D, E, F, G, H]]: ...
+@overload
+def fanout(*steps: Work[X, A], concurrent: bool = ...) -> Step[X, tuple[A, ...]]: ...
+@overload
 def fanout(*steps: AnyWork, concurrent: bool = ...) -> Step[Any, tuple[Any, ...]]: ...
 # fmt: on
 def fanout(*steps: Any, concurrent: bool = False) -> Step[Any, tuple[Any, ...]]:
@@ -77,6 +93,16 @@ def split(
 def split(
     a: Work[X, A], b: Work[Y, B], c: Work[Z, C], d: Work[W, D], /, *, concurrent: bool = ...
 ) -> Step[tuple[X, Y, Z, W], tuple[A, B, C, D]]: ...
+@overload
+def split(
+    a: Work[X, A], b: Work[Y, B], c: Work[Z, C], d: Work[W, D], e: Work[V, E], /,
+    *, concurrent: bool = ...,
+) -> Step[tuple[X, Y, Z, W, V], tuple[A, B, C, D, E]]: ...
+@overload
+def split(
+    a: Work[X, A], b: Work[Y, B], c: Work[Z, C], d: Work[W, D], e: Work[V, E], f: Work[U, F], /,
+    *, concurrent: bool = ...,
+) -> Step[tuple[X, Y, Z, W, V, U], tuple[A, B, C, D, E, F]]: ...
 @overload
 def split(*steps: AnyWork, concurrent: bool = ...) -> Step[tuple[Any, ...], tuple[Any, ...]]: ...
 # fmt: on

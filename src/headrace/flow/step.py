@@ -70,6 +70,8 @@ class Step(Base, Generic[In, Out]):
         raise NotImplementedError(f"{type(self).__name__} must override apply(value, context)")
 
     @overload
+    def __rshift__(self, other: Through) -> Step[In, Out]: ...
+    @overload
     def __rshift__(self, other: Step[Out, B]) -> Step[In, B]: ...
     @overload
     def __rshift__(self: Step[X, list[A]], other: Each[A, B]) -> Step[X, list[B]]: ...
@@ -174,6 +176,14 @@ class Step(Base, Generic[In, Out]):
 
     def _prepared(self, value: Any, options: RunOptions) -> Run:
         return Run(self, value, new_context(self, options))
+
+
+class Through(Step[Any, Any]):
+    """One that hands on the kind of value that it gets, so that type checkers follow past it."""
+
+    if TYPE_CHECKING:
+
+        def run(self, value: B | None = None, **options: Unpack[RunOptions]) -> B: ...
 
 
 class Chain(Step[Any, Any]):
