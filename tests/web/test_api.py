@@ -55,6 +55,20 @@ def test_what_a_caller_may_not_start(site, body, status, message):
     assert message in reply.json()["detail"]
 
 
+def test_a_caller_can_wait_for_the_end(site):
+    run = site.start("slow").json()
+    assert site.api.get(f"/api/runs/{run['id']}?wait=0.2").json()["finished_at"] is None
+    site.api.post(f"/api/runs/{run['id']}/cancel")
+    assert site.api.get(f"/api/runs/{run['id']}?wait=60").json()["status"] == "cancelled"
+    assert site.api.get(f"/api/runs/{run['id']}?wait=61").status_code == 422
+
+
+def test_checkpoints_are_listed(site):
+    hr.each_slice(1, sum, checkpoint="sums").attempt([1, "x"])
+    [kept] = site.api.get("/api/checkpoints?name=sums").json()
+    assert [attempt["status"] for attempt in kept["attempts"]] == ["done", "failed"]
+
+
 def test_a_key_makes_one_run(site):
     def start(**inputs):
         body = {"workflow": "orders", "inputs": inputs}

@@ -86,7 +86,7 @@ def _submit(command: Submit) -> Record:
     is_file = command.workflow.lower().endswith(SUFFIXES) or Path(command.workflow).is_file()
     request = replace(command.request(is_file=is_file), confined_to=command.confined_to)
     if command.confined_to:
-        request = replace(request, folder=str(request.path.parent))
+        request = replace(request, file=str(request.path), folder=str(request.path.parent))
     with open_store() as store:
         if is_file:
             return queue_file(store, request, command.at, command.key)

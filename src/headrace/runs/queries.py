@@ -16,7 +16,7 @@ from headrace.runs.record import Record
 from headrace.runs.store import Store, Where, open_store
 from headrace.runs.syncs import synced_tables
 
-_POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS, _POLL_SECONDS = 0.005, 0.05
 _RUNS_OF_LATE = 1000
 _MOST_OTHERS = 20
 _IDLE_POLL = timedelta(seconds=3)
@@ -48,14 +48,15 @@ class ShowRun(Message[Record]):
 
 @handler
 def _show_run(query: ShowRun) -> Record:
-    end = time.monotonic() + query.wait
+    start = time.monotonic()
     with open_store() as store:
         while True:
             reap(store)
             run = store.find(query.id)
-            if run.status in FINISHED or time.monotonic() >= end:
+            waited = time.monotonic() - start
+            if run.status in FINISHED or waited >= query.wait:
                 return run
-            time.sleep(_POLL_SECONDS)
+            time.sleep(min(_FIRST_POLL_SECONDS + waited / 20, _POLL_SECONDS))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,8 @@
 """The HTTP API."""
 
+import asyncio
 import json
+import time
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
@@ -8,18 +10,22 @@ from itertools import islice
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 
 from headrace.flow.errors import UsageError
+from headrace.runs.checkpoint_messages import ListCheckpoints
 from headrace.runs.dispatch import dispatch
 from headrace.runs.lineage import Graph, Lineage
 from headrace.runs.queries import ListRuns, ShowRun, Stats, Syncs, WorkflowStats
 from headrace.runs.rejected import rejected_rows
 from headrace.web import models
 from headrace.web.folder import Folder
+
+_SECONDS_OF_A_TURN = 0.5
 
 
 def _folder(request: Request) -> Folder:
@@ -93,8 +99,16 @@ def start_run(
 
 
 @router.get("/runs/{id}", response_model=models.Run)
-def show_run(id: str) -> Response:
-    return _json(dispatch(ShowRun(id)).as_json())
+async def show_run(
+    id: str, folder: Served, wait: Annotated[float, Query(ge=0, le=60)] = 0
+) -> Response:
+    """With `wait`, it answers when the run has ended, or after that many seconds."""
+    end = time.monotonic() + wait
+    run = await run_in_threadpool(dispatch, ShowRun(id))
+    while not (run.finished_at or folder.is_closed) and (left := end - time.monotonic()) > 0:
+        # In other threads than those of the requests, and in turns, so that none is held up.
+        run = await asyncio.to_thread(dispatch, ShowRun(id, min(left, _SECONDS_OF_A_TURN)))
+    return _json(run.as_json())
 
 
 @router.post("/runs/{id}/{action}", response_model=models.Run)
@@ -133,6 +147,12 @@ def stats(which: Filters) -> list[WorkflowStats]:
 @router.get("/syncs")
 def syncs() -> list[dict[str, Any]]:
     return dispatch(Syncs())
+
+
+@router.get("/checkpoints")
+def checkpoints(name: str | None = None, workflow: str | None = None) -> list[dict[str, Any]]:
+    """Those of `each_slice`. Given a name, each has its attempts too."""
+    return dispatch(ListCheckpoints(name, workflow))
 
 
 @router.get("/lineage")

@@ -57,6 +57,7 @@ class Folder:
         self._worker, self._catalog, self._setup = worker, worker.catalog, setup
         self._checks: dict[Path, _Check] = {}
         self._checker = ThreadPoolExecutor(1, "headrace-check")
+        self.is_closed = False
 
     @property
     def path(self) -> Path:
@@ -115,6 +116,7 @@ class Folder:
         return drawn
 
     def close(self) -> None:
+        self.is_closed = True
         self._checker.shutdown(wait=False, cancel_futures=True)
 
     def _check(self, entry: Entry) -> "Future[Outline | None]":
@@ -144,9 +146,11 @@ class Folder:
         command = Submit(str(path), inputs, key=key, confined_to=str(self.path))
         try:
             # Checking it imports the user's code, which must not stay in this process.
-            return apart(partial(dispatch, command), path, self._setup)
+            run = apart(partial(dispatch, command), path, self._setup)
         except UsageError as error:
             raise UsageError(self._plain(str(error).partition(". Give it: --input")[0])) from None
+        self._worker.wake()
+        return run
 
     def owns(self, run: Record) -> bool:
         return run.lane is not None and self.lanes.get(run.workflow) in (run.lane, run.home)
@@ -166,7 +170,9 @@ class Folder:
                 f"Retry it with `headrace runs retry {run.id}`"
             )
         retry = Retry(run.id, queue=True, current=current, anyway=anyway)
-        return dispatch(retry if action == "retry" else _ACTIONS[action](run.id))
+        run = dispatch(retry if action == "retry" else _ACTIONS[action](run.id))
+        self._worker.wake()
+        return run
 
 
 def next_tick(entry: Entry) -> datetime | None:

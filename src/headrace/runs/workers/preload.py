@@ -11,9 +11,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 for _name in [
     *("yaml", "pyarrow.compute", "pyarrow.csv", "pyarrow.parquet", "duckdb", "psycopg"),
     *(f"headrace.{name}" for name in ("cli.worker", "runs.workers.child", "runs.postgres")),
+    *(f"headrace.{name}" for name in ("runs.commands", "table.expressions", "flow.each")),
     *(f"headrace.workflows.{name}" for name in ("binding", "schedule", "python_files")),
     *(f"headrace.table.{name}" for name in ("transforms", "tracing", "memory", "rows.mapping")),
     *(f"headrace.connectors.files.{name}" for name in ("csv", "parquet", "load", "rewrite")),
+    "headrace.connectors.files.stores.disk",
     *(f"headrace.connectors.databases.{name}" for name in ("postgres", "sqlite", "duckdb")),
     *(f"headrace.connectors.{name}" for name in ("steps", "handle")),
     "importlib.metadata",

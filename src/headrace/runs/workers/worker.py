@@ -2,9 +2,11 @@
 
 import logging
 import multiprocessing
+import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -61,10 +63,17 @@ class Worker:
         self._stops, self._is_draining = 0, False
         self._next_round = self._trusts_leases_from = 0.0
         self._trouble: str | None = None
+        self._bell, self._bell_push = socket.socketpair()
+        self._bell_push.setblocking(False)
 
     def stop(self) -> None:
         """The first call lets the runs end, and the second hands them back. It takes no lock."""
         self._stops += 1
+
+    def wake(self) -> None:
+        """From any thread, when a run has just been queued."""
+        with suppress(OSError):  # it has been rung enough, or has stopped
+            self._bell_push.send(b".")
 
     @property
     def is_well(self) -> bool:
@@ -74,8 +83,12 @@ class Worker:
         _log.info("worker %s is at work in %s", process_name(), self.catalog.folder)
         try:
             while self._turn():
-                wait([one.process.sentinel for one in self._children.values()], _POLL_SECONDS)
+                ends = [one.process.sentinel for one in self._children.values()]
+                if self._bell in wait([self._bell, *ends], _POLL_SECONDS):
+                    self._bell.recv(4096)
         finally:
+            self._bell.close()
+            self._bell_push.close()
             for process in multiprocessing.active_children():
                 process.kill()
             self._alerts.shutdown()
