@@ -4,12 +4,10 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-import pyarrow as pa
 
 from headrace.connectors.files import text
 from headrace.connectors.files.tokens import with_quoted_nan
-from headrace.table.batch import Batch, Origin
-from headrace.table.plan import Scan
+from headrace.table.batch import Origin
 
 T = TypeVar("T")
 
@@ -51,10 +49,6 @@ def members(record: bytes) -> dict[str, msgspec.Raw]:
         return _decode_members(record)
     except ValueError:
         return _decode_members(with_quoted_nan(record))
-
-
-def no_rows(schema: pa.Schema) -> Scan:
-    return Scan(schema, lambda _: (batch for batch in [Batch.empty(schema)]))
 
 
 class Kept:

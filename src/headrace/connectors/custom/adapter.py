@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -53,7 +53,7 @@ class Bound:
             for name, value in without_secrets(self.values).items()
             if name != "table" and value != getattr(self.kind, name, None)
         }
-        digest = sha256(json.dumps(chosen, sort_keys=True, default=str).encode()).hexdigest()
+        digest = sha256(json.dumps(chosen, sort_keys=True, default=_spelled).encode()).hexdigest()
         return str(self.location) + f" with the options {digest[:12]}" * bool(chosen)
 
     def at(self, table: str) -> Bound:
@@ -176,6 +176,11 @@ class _Planned(Table):
         rows = context.once((id(self), context.attempt), lambda: (self, self.source.rows(context)))
         with rows[1].open(context, final=final) as scan:
             yield replace(scan, key=self.source.key(context))
+
+
+def _spelled(value: object) -> object:
+    """The same in each process, which the order of a set is not."""
+    return sorted(map(str, value)) if isinstance(value, Set) else str(value)
 
 
 def _stoppable(rows: Iterator[Any], context: Context) -> Iterator[Any]:

@@ -59,6 +59,13 @@ class RefusedError(HeadraceError):
         self.row, self.column = row, column
 
 
+def uncertain_commit(occasion: str) -> HeadraceError:
+    return HeadraceError(
+        "the connection broke during the commit, so the load is either wholly there or not at "
+        f"all. It is there if its table is, and _headrace_state names {occasion!r}"
+    )
+
+
 OneByOne = Callable[[Callable[[str], Sequence[str]], Sequence[int]], tuple[int, list[RefusedError]]]
 """Gets the statements for a staged row, given SQL for its number, and the numbers to try. Returns
 how many rows the last statement changed, and the refusals, each with its row's number less one."""

@@ -17,7 +17,7 @@ _HORIZON = "pruned", RECEIPT
 def prune(state: State) -> None:
     """A few from a chance place, so that a load's cost does not grow with the table."""
     cutoff = (datetime.now(UTC) - KEPT).isoformat()
-    some = state.removable(RECEIPT, os.urandom(6).hex(), _LOOKED_AT)
+    some = state.removable(RECEIPT, _chance_name(), _LOOKED_AT)
     if old := {name: written for name, written in some if written < cutoff}:
         horizon = max(*old.values(), state.get(*_HORIZON) or "")
         if state.put(*_HORIZON, horizon):
@@ -33,3 +33,8 @@ def refuse_if_pruned(state: State, target: str, context: Context) -> None:
             f"{target} keeps receipts for {KEPT.days} days, so it cannot tell whether this run "
             "has committed there. Look at it, and start a new run"
         )
+
+
+def _chance_name() -> str:
+    """Like the start of a receipt's, which is a run's id."""
+    return os.urandom(6).hex()

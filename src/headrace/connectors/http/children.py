@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from headrace.connectors.bookmarks import Bookmark, schema_in, with_schema
 from headrace.connectors.files.format import inferred
+from headrace.connectors.files.table import without_rows
 from headrace.connectors.http.client import Client, StatusError
 from headrace.connectors.http.json_replies import DetailCutter
 from headrace.connectors.http.options import FetchOptions
@@ -24,7 +25,7 @@ from headrace.connectors.http.requests import Request, Template
 from headrace.connectors.http.styles import paging_of
 from headrace.connectors.loading import current_load
 from headrace.connectors.options import as_declared
-from headrace.connectors.spooled_records import Chunk, in_blocks, no_rows
+from headrace.connectors.spooled_records import Chunk, in_blocks
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError, HeadraceError, UsageError
 from headrace.flow.names import find, require
@@ -88,7 +89,7 @@ class _Children(Table):
                 crawl.add(batch)
         bookmark = _columns_kept_for(template.name)
         if not crawl.count or (reader := crawl.pages.reader) is None:
-            yield no_rows(schema_in(bookmark.read() if bookmark else {}))
+            yield without_rows(schema_in(bookmark.read() if bookmark else {}))
             return
         source = Untyped(template.name, crawl.chunks, crawl.split, open_columns=True)
         with inferred(source, reader.options, context, True) as scan:

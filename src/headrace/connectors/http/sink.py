@@ -18,7 +18,6 @@ from headrace.connectors.http.client import Client, Reply
 from headrace.connectors.http.json_replies import reported_error
 from headrace.connectors.http.options import SinkOptions
 from headrace.connectors.http.requests import Request, steps_of
-from headrace.connectors.receipts import keep_in_run, kept_by_run
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.state import lock
 from headrace.table.batch import Batch, Origin
@@ -56,9 +55,6 @@ class Posting(Load):
         self._numbers = count(1)
         self._room = options.batch_bytes - len(self._body([])) - (format == "jsonl")
 
-    def receipt(self) -> Loaded | None:
-        return kept_by_run(self.name, self._context)
-
     def prepare(self, scan: Scan) -> None:
         self._scan, self._types = scan, types_of(scan.schema)
 
@@ -74,9 +70,7 @@ class Posting(Load):
                 raise
 
     def publish(self) -> Loaded:
-        loaded = Loaded(target=self.name, rows=self.received)
-        keep_in_run(loaded, self._context)
-        return loaded
+        return Loaded(target=self.name, rows=self.received)
 
     def _post_all(self, parcels: Iterator[_Parcel]) -> None:
         """A request begins only once there is room for it, so none follows one that failed."""

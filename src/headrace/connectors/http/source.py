@@ -13,6 +13,7 @@ import pyarrow as pa
 from headrace.connectors.bookmarks import schema_in
 from headrace.connectors.files.format import inferred
 from headrace.connectors.files.records import Records
+from headrace.connectors.files.table import without_rows
 from headrace.connectors.http.client import Client, Reply
 from headrace.connectors.http.formats import format_of, options_for, require_data
 from headrace.connectors.http.incremental import News, Position
@@ -22,7 +23,7 @@ from headrace.connectors.http.paging import Paging
 from headrace.connectors.http.requests import Request
 from headrace.connectors.http.signs import Signs
 from headrace.connectors.http.styles import paging_of
-from headrace.connectors.spooled_records import Kept, in_blocks, no_rows
+from headrace.connectors.spooled_records import Kept, in_blocks
 from headrace.flow.context import Context
 from headrace.table.inference import Untyped
 from headrace.table.plan import Scan, Table
@@ -46,7 +47,7 @@ class _Download:
     @contextmanager
     def open(self, context: Context, final: bool) -> Iterator[Scan]:
         if not self.count or (reader := self.reader) is None:
-            yield no_rows(pa.schema([]))
+            yield without_rows(pa.schema([]))
             return
         source = Untyped(
             self.name,
@@ -77,7 +78,7 @@ class Requested(Table):
         download, news = self.kept.once(position.old, lambda: self._news(position, context))
         if not news.count:
             position.keep(news, schema := schema_in(position.old))
-            yield no_rows(schema)
+            yield without_rows(schema)
             return
         new = replace(download, spool=news.runs, taken=range(len(news.runs)), count=news.count)
         with new.open(context, final) as scan:

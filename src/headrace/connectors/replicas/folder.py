@@ -18,7 +18,7 @@ from headrace.connectors.contract import Mode, WriteOptions
 from headrace.connectors.databases.duckdb import DuckDb
 from headrace.connectors.databases.mirroring import Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import Reader
-from headrace.connectors.databases.state import BOOKMARK, FORMAT, State, understood
+from headrace.connectors.databases.state import BOOKMARK, FORMAT, State
 from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.loading import load_table, run_load
 from headrace.connectors.location import Location
@@ -26,7 +26,15 @@ from headrace.connectors.locks import locked_draft
 from headrace.connectors.options import checked_options
 from headrace.connectors.registry import connector_for
 from headrace.connectors.replicas.database import DatabaseReplica
-from headrace.connectors.replicas.replica import SYNC, Held, Replica, Survey, private, rewrite
+from headrace.connectors.replicas.replica import (
+    SYNC,
+    Held,
+    Replica,
+    Survey,
+    private,
+    read_manifest,
+    rewrite,
+)
 from headrace.flow.context import Context
 from headrace.flow.names import require
 from headrace.table.temporary import temporary_folder
@@ -164,11 +172,7 @@ class FolderReplica(Replica):
 
 
 def _read(path: Path) -> _Manifest:
-    if not path.exists():
-        return _Manifest(FORMAT, None)
-    manifest = msgspec.json.decode(path.read_bytes(), type=_Manifest)
-    understood(manifest.format, "")
-    return manifest
+    return read_manifest(path, _Manifest(FORMAT, None))
 
 
 def _keep_bookmark(copy: DatabaseReplica, bookmark: str | None) -> None:

@@ -6,20 +6,30 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from headrace.connectors.contract import WriteOptions
 from headrace.connectors.databases.mirroring import DELETED_AT, Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import Reader
+from headrace.connectors.databases.state import understood
 from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
 from headrace.flow.state import RunState, StepState
+
+M = TypeVar("M")
 
 SYNC = "sync"
 """The name of a sync's bookmark."""
 BLANK = "_headrace_blank"
 """The one column of a table whose source gave no rows, and so told of no columns."""
+
+
+class _Versioned(msgspec.Struct):
+    format: int
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,20 @@ def live(table: Described) -> str:
 def private(context: Context) -> Context:
     """For a load of its own, which keeps nothing for the next and finds no receipt of another."""
     return replace(context, run=RunState(""), state=StepState(""), attempt=1)
+
+
+def read_manifest(path: Path, blank: M) -> M:
+    """`blank` stands for one that is absent."""
+    if not path.exists():
+        return blank
+    content = path.read_bytes()
+    try:
+        understood(msgspec.json.decode(content, type=_Versioned).format, "")
+        return msgspec.json.decode(content, type=type(blank))
+    except msgspec.DecodeError as error:
+        raise HeadraceError(
+            f"{path} is damaged: {error}. Delete it, and sync once with adopt"
+        ) from None
 
 
 def rewrite(path: Path, content: bytes, lock_timeout: float, context: Context) -> None:

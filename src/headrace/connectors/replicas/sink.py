@@ -18,12 +18,20 @@ from headrace.connectors.contract import Loaded, WriteOptions
 from headrace.connectors.custom.adapter import Custom
 from headrace.connectors.databases.mirroring import Blueprint, MirrorLoad
 from headrace.connectors.databases.reader import OvertakenError, Reader
-from headrace.connectors.databases.state import FORMAT, understood
+from headrace.connectors.databases.state import FORMAT
 from headrace.connectors.databases.tables import Described, TableName
 from headrace.connectors.loading import run_load
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
-from headrace.connectors.replicas.replica import BLANK, Held, Replica, Survey, private, rewrite
+from headrace.connectors.replicas.replica import (
+    BLANK,
+    Held,
+    Replica,
+    Survey,
+    private,
+    read_manifest,
+    rewrite,
+)
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError, explain
 from headrace.flow.names import listed
@@ -132,8 +140,4 @@ def _name(table: TableName) -> str:
 
 
 def _read(path: Path) -> _Manifest:
-    if not path.exists():
-        return _Manifest(FORMAT)
-    manifest = msgspec.json.decode(path.read_bytes(), type=_Manifest)
-    understood(manifest.format, "")
-    return manifest
+    return read_manifest(path, _Manifest(FORMAT))

@@ -41,7 +41,7 @@ class Generic(DatabaseConnector):
 
     @contextmanager
     def reader(self, location: Location, lock_timeout: float, context: Context) -> Iterator[Reader]:
-        with engine_for(location) as engine, connect(engine, location) as connection:
+        with engine_for(location) as engine, connect(engine, location, lock_timeout) as connection:
             yield GenericReader(location, connection)
 
     @contextmanager
@@ -76,7 +76,7 @@ class Generic(DatabaseConnector):
                         database.tidy()
 
         with engine_for(location) as engine:
-            connecting = partial(connect, engine, location, lock_timeout)
+            connecting = partial(connect, engine, location, lock_timeout, writes=True)
             yield transaction
 
 

@@ -1,5 +1,7 @@
 """An engine for a URL, and its errors in plain words."""
 
+import logging
+import math
 import re
 import socket
 from collections.abc import Iterator, Mapping
@@ -16,14 +18,17 @@ from headrace.flow.errors import HeadraceError, UsageError
 
 # A missing value and a broken CHECK, to which MySQL gives only its general state.
 _MYSQL_REFUSALS = (1364, 3819)
-# So that no value depends on the server's settings.
+_LONGEST_WAIT = 2_000_000  # in milliseconds, it still fits 32 bits
+# So that no value depends on the server's settings, and no wait for a lock is endless.
 _SESSION = {
-    "postgresql": "SET TimeZone = 'UTC'",
+    "postgresql": "SELECT set_config('TimeZone', 'UTC', false), "
+    "set_config('lock_timeout', '{}s', false)",
     **dict.fromkeys(
         ["mysql", "mariadb"],
-        "SET time_zone = '+00:00', "
+        "SET time_zone = '+00:00', lock_wait_timeout = {0}, innodb_lock_wait_timeout = {0}, "
         "sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')",
     ),
+    "mssql": "SET LOCK_TIMEOUT {}000",
     "oracle": "ALTER SESSION SET TIME_ZONE = 'UTC'",
 }
 
@@ -35,7 +40,7 @@ def engine_for(location: Location) -> Iterator[sa.Engine]:
         url = sa.make_url(location.text)
         if "@" in f"{url.host}{url.database}":
             raise ValueError
-        engine = sa.create_engine(url, hide_parameters=True)
+        engine = sa.create_engine(url, hide_parameters=True, pool_logging_name="headrace")
     except sa.exc.NoSuchModuleError:
         raise UsageError(f"SQLAlchemy has no driver for {location.scheme}://") from None
     except ImportError as error:
@@ -49,6 +54,8 @@ def engine_for(location: Location) -> Iterator[sa.Engine]:
         ) from None
     if engine.dialect.is_async:
         raise UsageError(f"{location.scheme}:// is an asynchronous driver. Name another")
+    # It would log a traceback for each connection that is too broken to be closed.
+    engine.pool.logger.setLevel(logging.CRITICAL)  # type: ignore[union-attr]
     try:
         with explained(location):
             yield engine
@@ -56,14 +63,17 @@ def engine_for(location: Location) -> Iterator[sa.Engine]:
         engine.dispose()
 
 
-def connect(engine: sa.Engine, location: Location, stalls: float = 0) -> sa.Connection:
+def connect(
+    engine: sa.Engine, location: Location, lock_timeout: float, *, writes: bool = False
+) -> sa.Connection:
     try:
         connection = engine.connect()
     except (sa.exc.SQLAlchemyError, OSError, TypeError, ValueError) as error:
         raise HeadraceError(f"cannot connect to {location}: {complaint(error)}") from None
-    _watch(connection.connection.dbapi_connection, stalls)
+    _watch(connection.connection.dbapi_connection, lock_timeout if writes else 0)
     if statement := _SESSION.get(engine.dialect.name):
-        connection.exec_driver_sql(statement)
+        seconds = max(math.ceil(min(lock_timeout, _LONGEST_WAIT)), 1)
+        connection.exec_driver_sql(statement.format(seconds))
         connection.commit()
     return connection
 
@@ -73,7 +83,9 @@ def explained(location: Location) -> Iterator[None]:
     try:
         yield
     except sa.exc.SQLAlchemyError as error:
-        raise HeadraceError(f"{location}: {complaint(error)}") from error
+        is_lock = re.search("(?i)lock (wait |request )?time ?out", reason := complaint(error))
+        advice = ". Try again, or raise lock_timeout" * bool(is_lock)
+        raise HeadraceError(f"{location}: {reason}{advice}") from error
 
 
 @contextmanager

@@ -11,7 +11,14 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from headrace.connectors.databases.dialect import MADE_BY_US, MARK, ROW_NUMBER, Bulk, Database
+from headrace.connectors.databases.dialect import (
+    MADE_BY_US,
+    MARK,
+    ROW_NUMBER,
+    Bulk,
+    Database,
+    uncertain_commit,
+)
 from headrace.connectors.databases.generic.catalog import Catalog, clause
 from headrace.connectors.databases.generic.connection import refusals, with_values
 from headrace.connectors.databases.generic.ledger import Ledger
@@ -85,8 +92,13 @@ class GenericDatabase(Database):
     def commit(self) -> None:
         if self._ledger:
             self._ledger.take_turn()
-        with refusals():
-            self.connection.commit()
+        try:
+            with refusals():
+                self.connection.commit()
+        except sa.exc.DBAPIError as error:
+            if error.connection_invalidated:
+                raise uncertain_commit(self._context.occasion) from error
+            raise
         self._made = [table for table in self._made if table == self.staging]
 
     def tidy(self) -> None:

@@ -8,7 +8,13 @@ from typing import Any
 import pymysql
 from pymysql.constants import ER
 
-from headrace.connectors.databases.dialect import MADE_BY_US, ROW_NUMBER, Bulk, Database
+from headrace.connectors.databases.dialect import (
+    MADE_BY_US,
+    ROW_NUMBER,
+    Bulk,
+    Database,
+    uncertain_commit,
+)
 from headrace.connectors.databases.mysql import catalog, encoding, hashing
 from headrace.connectors.databases.mysql.bulk import Loader, refusals
 from headrace.connectors.databases.mysql.changes import Changes, delete_state
@@ -76,11 +82,7 @@ class MySqlDatabase(Database):
         except pymysql.Error as error:
             if self._session.connection.open:
                 raise
-            raise HeadraceError(
-                "the connection broke during the commit, so the load is either wholly there or not "
-                f"at all. It is there if its table is, and {STATE_TABLE} names "
-                f"{self._context.occasion!r}"
-            ) from error
+            raise uncertain_commit(self._context.occasion) from error
 
     def lock(self, table: str | TableName) -> TableName:
         session, wanted = self._session, TableName.parse(table) if isinstance(table, str) else table

@@ -10,7 +10,7 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import Bulk, Database, OneByOne
+from headrace.connectors.databases.dialect import Bulk, Database, OneByOne, uncertain_commit
 from headrace.connectors.databases.postgres import constraints, encoding
 from headrace.connectors.databases.postgres.catalog import (
     RELATIONS,
@@ -84,10 +84,7 @@ class PostgresDatabase(Database):
         except psycopg.OperationalError as error:
             if not self._connection.broken:
                 raise
-            raise HeadraceError(
-                "the connection broke during the commit, so the load is either wholly there or not "
-                f"at all. It is there if _headrace_state names {self._context.occasion!r}"
-            ) from error
+            raise uncertain_commit(self._context.occasion) from error
 
     def lock(self, table: str | TableName) -> TableName:
         wanted = TableName.parse(table) if isinstance(table, str) else table
