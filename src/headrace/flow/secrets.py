@@ -8,12 +8,14 @@ from functools import lru_cache
 from urllib.parse import quote, quote_plus, unquote
 
 # Greedy up to the last "@", since people paste passwords that hold "@" and "/" unescaped.
-_IN_AUTHORITY = re.compile(r"(:/+[^\s:/]*:)(\S*)(?=@)")
-_IN_ONE_URL = re.compile(r"(:/+[^:/]*:)(.*)(?=@)", re.DOTALL)
+_IN_AUTHORITY = re.compile(r"\A((?>.*?:/++[^:/]*+:))(.*)(?=@)", re.DOTALL)
+_WORD_WITH_AT = re.compile(r"(?<!\S)\S*@")
 _IN_QUERY = re.compile(r"((?:password|passwd|pwd|secret|token)=)([^\s&]+)", re.IGNORECASE)
 # On the web a key may go by any name, or stand as the user.
-_WEB = re.compile(r"https?://(?:([^/?#]*)@)?[^?#]*(.*)", re.IGNORECASE | re.DOTALL)
-_PAIR = re.compile(r"([^?&#=]*=)[^&]+")
+# What follows a colon and is no port is a password, up to the first "@" that a host follows.
+_USER = r"[^/?#]*(?=@[^/?#])|[^/?#:\[]*+:(?!\d*+[/?#]).*?(?=@[\w.:\[\]-]++(?:[/?#]|$))"
+_WEB = re.compile(rf"https?://(?:({_USER})@)?[^?#]*(.*)", re.IGNORECASE | re.DOTALL)
+_PAIR = re.compile(r"(?<![^?&#=])([^?&#=]*+=)[^&]+")
 
 SECRET_NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|account|private)[_-]?key)"
 _SECRET_VARIABLE = re.compile(rf"{SECRET_NAME}(?:$|_)|_PASS$|_PWD$", re.IGNORECASE)
@@ -53,12 +55,12 @@ def without_password(url: str) -> str:
     if web := _WEB.match(url):
         url = url[: web.start(2)] + _PAIR.sub(r"\1***", web[2])
         url = url[: web.start(1)] + "***" + url[web.end(1) :] if web[1] else url
-    return _IN_QUERY.sub(r"\1***", _IN_ONE_URL.sub(r"\1***", url))
+    return _IN_QUERY.sub(r"\1***", _IN_AUTHORITY.sub(r"\1***", url))
 
 
 def passwords_in(text: str) -> dict[str, str]:
     """The passwords in a URL, each with the mask that stands for it."""
-    found = [match[2] for pattern in (_IN_ONE_URL, _IN_QUERY) for match in pattern.finditer(text)]
+    found = [match[2] for pattern in (_IN_AUTHORITY, _IN_QUERY) for match in pattern.finditer(text)]
     parts = {}
     if web := _WEB.search(text):
         parts = {pair[0]: f"{pair[1]}***" for pair in _PAIR.finditer(web[2])}
@@ -126,7 +128,8 @@ def masked(text: str, secrets: Mapping[str, str]) -> str:
         text = pattern.sub(lambda match: forms[match[0]], text)
         *cut, rest = text.split("…")
         text = "…".join([*(_without_last_start(part, forms) for part in cut), rest])
-    return _IN_QUERY.sub(r"\1***", _IN_AUTHORITY.sub(r"\1***", text))
+    text = _WORD_WITH_AT.sub(lambda word: _IN_AUTHORITY.sub(r"\1***", word[0]), text)
+    return _IN_QUERY.sub(r"\1***", text)
 
 
 @lru_cache(8)
