@@ -66,9 +66,14 @@ class Gathered(Origin):
 
 
 def runs(
-    items: Iterable[T], size: Callable[[T], int], kind: Callable[[T], object] = lambda _: None
+    items: Iterable[T],
+    size: Callable[[T], int],
+    kind: Callable[[T], object] = lambda _: None,
+    most: int | None = None,
 ) -> Iterator[list[T]]:
-    """Neighbours of one kind that together fit a batch. An error comes after the items before it.
+    """Neighbours of one kind that together fit a batch, or `most` bytes.
+
+    An error comes after the items before it.
 
     >>> list(runs([1, 2, BATCH_BYTES, 3], size=int))
     [[1, 2], [1048576], [3]]
@@ -78,7 +83,7 @@ def runs(
     try:
         for item in items:
             total += (own := size(item))
-            if run and (total > BATCH_BYTES or kind(item) != kind(run[-1])):
+            if run and (total > (most or BATCH_BYTES) or kind(item) != kind(run[-1])):
                 yield run
                 run, total = [], own
             run.append(item)

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-import duckdb
-import numpy as np
 import pyarrow as pa
 
 from headrace.connectors.contract import Mode, WriteOptions
@@ -19,17 +17,13 @@ from headrace.connectors.matching import (
 )
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
-from headrace.table import arrays, types
+from headrace.table import types
 from headrace.table.batch import Batch, Origin
-from headrace.table.convert import convert
-from headrace.table.duck import scratch
 from headrace.table.plan import Batches, Scan
 from headrace.table.rejects import sifted
 from headrace.table.spool import Spool, packed, unpacked
 from headrace.table.threads import prefetched
 from headrace.table.types import Type
-
-_BATCH_ROWS = 16_384
 
 
 class Rewrite:
@@ -111,44 +105,13 @@ class Rewrite:
             yield from self._new_rows()
 
     def _merged(self) -> Batches:
-        """Joins as text, which every value survives, in a database that can spill to disk."""
-        aliases = {name: f"c{index}" for index, name in enumerate(self._types)}
-        key = ", ".join(aliases[name] for name in self._key)
-        same_key = " AND ".join(f"old.{aliases[n]} = new.{aliases[n]}" for n in self._key)
-        with scratch() as db:
-            self._fill(db, "old", self._old_rows(), aliases)
-            self._fill(db, "new", self._new_rows(), aliases)
-            last = f"SELECT max(n) FROM new GROUP BY {key}"
-            self.superseded = _count(db, f"DELETE FROM new WHERE n NOT IN ({last})")
-            self.updated = _count(db, f"SELECT count(*) FROM new SEMI JOIN old ON {same_key}")
-            if self.updated and self._mode is Mode.APPEND:
-                raise HeadraceError(f"{self._name} already holds some of these keys. Use merge")
-            values = [
-                f"if(new.n IS NULL, old.{c}, new.{c})" if name in self._sources else f"old.{c}"
-                for name, c in aliases.items()
-            ]
-            query = f"SELECT {', '.join(values)} FROM old FULL JOIN new ON {same_key}"
-            for texts in db.sql(f"{query} ORDER BY old.n, new.n").to_arrow_reader(_BATCH_ROWS):
-                pairs = zip(texts.columns, self._types.values(), strict=True)
-                columns = [
-                    t if t.type == to.arrow else convert(t, types.TEXT, to) for t, to in pairs
-                ]
-                data = pa.RecordBatch.from_arrays(columns, schema=self.result.schema)
-                yield Batch(data, Origin(f"{self._name}, row", 1))
+        from headrace.connectors.files.merging import Merge
 
-    def _fill(
-        self, db: duckdb.DuckDBPyConnection, table: str, batches: Batches, aliases: dict[str, str]
-    ) -> None:
-        db.execute(
-            f"CREATE TABLE {table} (n BIGINT, {', '.join(f'{c} TEXT' for c in aliases.values())})"
-        )
-        done = 0
-        for batch in batches:
-            numbers = arrays.from_numpy(np.arange(done, done := done + len(batch)))
-            columns = [numbers, *map(batch.text, aliases)]
-            db.register("batch", pa.Table.from_arrays(columns, ["n", *aliases.values()]))
-            db.execute(f"INSERT INTO {table} FROM batch")
-
-
-def _count(db: duckdb.DuckDBPyConnection, sql: str) -> int:
-    return int(db.execute(sql).fetchall()[0][0])
+        merge = Merge(self._old_rows, self._new_rows, self._key)
+        self.updated, self.superseded = merge.updated, merge.superseded
+        if self.updated and self._mode is Mode.APPEND:
+            raise HeadraceError(f"{self._name} already holds some of these keys. Use merge")
+        first = 1
+        for data in merge.rows(self._sources):
+            yield Batch(data, Origin(f"{self._name}, row", first))
+            first += len(data)
