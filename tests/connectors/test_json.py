@@ -1,11 +1,9 @@
 import json
 import random
-from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
 import duckdb
-import msgspec
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
@@ -13,7 +11,7 @@ from hypothesis import strategies as st
 
 import headrace as hr
 from headrace.connectors.files import json_stream, text
-from headrace.connectors.files.flat_records import flat_columns
+from headrace.connectors.files.tokens import BadToken, members_of
 from tests.support.files import as_text, read
 
 RECORDS = '[{"id": 1, "note": "a \\"],[{\\\\"}, {"id": 2, "note": null}]'
@@ -178,25 +176,35 @@ def test_any_records_come_back_equal(block_size, records, for_the_eye):
         assert present(json.loads(typed, parse_float=Decimal)) == expected
 
 
-def test_the_fast_way_through_flat_records_never_misreads():
-    """Each record is a sound one with a few changes, after one that sets the keys."""
+def test_records_are_taken_apart_as_a_parser_takes_them_apart():
+    """Each record is a sound one with a few changes."""
     chance = random.Random(1)
-    scraps = [*'{}[],:" \t\\1', ',"b":', ', "b": ', ',  "c":1', '},{"a":', '{"x":1', '"a":']
+    scraps = [*'{}[],:" \t\\1', ',"b":', ', "b": ', ',  "c":1', '},{"a":', '{"x":1', '"\\u0061":']
+    sound = ['{"a":1,"b":"x"}', '{"a": "x\\\\", "b": null}', '{"a":[[],{"b":"]"}],"b":{}}', "{}"]
     taken = 0
-    for _ in range(20_000):
-        sound = chance.choice(['{"a":1,"b":"x"}', '{"a": "x, y", "b": null}'])
-        record = sound
-        for _ in range(chance.randint(0, 3)):
+    for _ in range(4_000):
+        record = first = chance.choice(sound)
+        for _ in range(chance.randint(0, 2)):
             at = chance.randint(0, len(record))
             record = record[:at] + chance.choice(scraps) + record[at + chance.randint(0, 2) :]
-        with suppress(msgspec.DecodeError):
-            if columns := flat_columns([sound.encode(), record.encode()], ["a", "b"]):
-                taken += 1
-                tokens = [data[offsets[1] : offsets[2] - 1] for data, offsets in columns]
-                found = list(zip("ab", map(json.loads, tokens), strict=True))
-                assert found == json.loads(record, object_pairs_hook=list)
-                assert tokens == [token.strip() for token in tokens]
-    assert taken > 5_000
+        try:
+            expected = json.loads(record)
+            is_sound = len(expected.keys()) == len(json.loads(record, object_pairs_hook=list))
+        except (ValueError, AttributeError):
+            is_sound = False
+        try:
+            columns = members_of([first.encode(), record.encode()], 10)
+        except BadToken as bad:
+            assert (bad.index, is_sound) == (1, False), record
+            continue
+        taken += 1
+        found = {key: tokens.text[1].as_py() for key, tokens in columns.items()}
+        assert is_sound, record
+        assert {key: json.loads(token) for key, token in found.items() if token} == {
+            key: value for key, value in expected.items() if value is not None
+        }
+        assert all(token == token.strip() for token in found.values() if token)
+    assert 1_000 < taken < 3_000
 
 
 @pytest.mark.parametrize("only_ascii", [False, True])

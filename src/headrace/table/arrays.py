@@ -35,9 +35,10 @@ def scalar(value: str | int) -> pa.Scalar:
     return text[0] if isinstance(value, str) else text.cast(pa.int64())[0]
 
 
-def from_numpy(values: npt.NDArray[Any]) -> pa.Array:
+def from_numpy(values: npt.NDArray[Any], valid: Any = None) -> pa.Array:
+    """It is null where `valid` is false."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values
-    buffers = [None, pa.py_buffer(data)]
+    buffers = [None if valid is None else from_numpy(valid).buffers()[1], pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 

@@ -3,19 +3,29 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+
+from headrace.table import arrays
 
 
-def marking(data: bytes, characters: bytes, *, and_beyond: bool = False) -> Any:
-    """Where any of the characters stand. There is room for at least one offset beyond the text."""
-    values = np.frombuffer(data, np.uint8)
-    words = np.zeros(len(data) // 64 + 1, "<u8")
-    for character in characters:
-        if character in data:
-            packed = np.packbits(values == character, bitorder="little")
-            words.view(np.uint8)[: len(packed)] |= packed
-    if and_beyond:
-        words[-1] |= np.uint64(1 << len(data) % 64)
+def none(length: int) -> Any:
+    """There is room for at least one offset beyond a text of that length."""
+    return np.zeros(length // 64 + 1, "<u8")
+
+
+def where(mask: Any) -> Any:
+    words, packed = none(len(mask)), np.packbits(mask, bitorder="little")
+    words.view(np.uint8)[: len(packed)] = packed
     return words
+
+
+def offsets(words: Any) -> Any:
+    return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(bool))
+
+
+def without(values: Any, words: Any) -> Any:
+    kept = pa.Array.from_buffers(pa.bool_(), len(values), [None, pa.py_buffer(~words)])
+    return np.from_dlpack(arrays.from_numpy(values).filter(kept))
 
 
 def after_odd_count(words: Any) -> Any:
@@ -27,12 +37,11 @@ def after_odd_count(words: Any) -> Any:
     return odd ^ words
 
 
-def beside(words: Any) -> Any:
-    """The offsets just before and just after the given ones."""
-    near = (words << 1) | (words >> 1)
-    near[1:] |= words[:-1] >> 63
-    near[:-1] |= words[1:] << 63
-    return near
+def after(words: Any) -> Any:
+    """The offsets just after the given ones."""
+    moved = words << 1
+    moved[1:] |= words[:-1] >> 63
+    return moved
 
 
 def at(words: Any, offsets: Any) -> Any:

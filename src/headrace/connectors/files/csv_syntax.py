@@ -97,12 +97,16 @@ class Syntax:
         """A bit for each byte. None unless all quotes stand at the edges of fields."""
         if self._escape and self._escape in data:
             return None
-        quotes = bits.marking(data, self._quote)
-        if not quotes.any():
-            return quotes
-        quoted = bits.after_odd_count(quotes)
-        marks = quotes | bits.marking(data, self._byte + b"\r\n", and_beyond=True)
-        return None if (bits.beside(quotes) & ~(quoted | marks)).any() else quoted
+        if not self._quote or self._quote not in data:
+            return bits.none(len(data))
+        values = np.frombuffer(data, np.uint8)
+        quotes = bits.where(values == ord(self._quote))
+        quoted, bare = bits.after_odd_count(quotes), ~quotes
+        for mark in filter(data.__contains__, self._byte + b"\r\n"):
+            bare &= ~bits.where(values == mark)
+        bare &= ~quoted
+        bare[-1] &= (1 << len(data) % 64) - 1  # what lies beyond is not known yet
+        return None if ((bits.after(quotes) & bare) | (bits.after(bare) & quotes)).any() else quoted
 
     def _cut_slowly(self, data: bytes, line: int, at_end: bool) -> int:
         """For text such as `5" pipe`, whose quote is no quote."""

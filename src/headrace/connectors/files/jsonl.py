@@ -1,8 +1,10 @@
 """JSON Lines: one object on each line."""
 
+import io
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -80,9 +82,7 @@ def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> 
         if lines.first == 1 and lines.data.startswith(b"["):
             reason = "a list is not one whole JSON object. If it holds the records, set format=json"
             raise DataError(reason, f"{data.name}, line 1")
-        every_line = (
-            lines.data.splitlines() if b"\r" in lines.data else lines.data.split(b"\n")[:-1]
-        )
+        every_line = _each(lines.data)
         filled = list(filter(bytes.strip, every_line))
         starts = None
         if len(filled) < len(every_line):
@@ -97,6 +97,12 @@ def lines_of(data: Bytes, encoding: str, records: Records, context: Context) -> 
         return records.block_of_sound(piece.values, piece.origin, known)
 
     return Untyped(data.name, chunks, split, open_columns=True, cut=cut)
+
+
+def _each(data: bytes) -> list[bytes]:
+    if b"\r" in data:
+        return data.splitlines()
+    return list(map(bytes.removesuffix, io.BytesIO(data), repeat(b"\n")))  # twice as fast
 
 
 def objects_of(batch: Batch, types: Mapping[str, Type], end: str) -> pa.Buffer:

@@ -72,7 +72,7 @@ class Records:
             declared = self.options.declared_for(columns)
             for name, tokens in columns.items():
                 if self.verbatim:
-                    cells[name] = Cells.typed(tokens.compact().text, types.JSON)
+                    cells[name] = Cells.typed(tokens.text, types.JSON)
                 elif name in declared:
                     cells[name] = self._declared(tokens, declared[name], name, origin)
                 else:
@@ -86,13 +86,13 @@ class Records:
         return Block(cells, len(records), origin)
 
     def _declared(self, tokens: Tokens, declared: Declared, name: str, origin: Origin) -> Cells:
-        tokens = tokens.without(self.options.null_values).compact()
+        tokens = tokens.without(self.options.null_values)
         if declared.type == types.JSON and tokens.kinds != {"string"}:
             return Cells.typed(tokens.text, types.JSON)
         return declared_text(tokens.unquoted(), self.style, declared, name, origin)
 
     def _cells(self, tokens: Tokens, known: Evidence | None, depth: int) -> Cells:
-        tokens = tokens.without(self.options.null_values).compact()
+        tokens = tokens.without(self.options.null_values)
         kinds = tokens.kinds
         if not kinds:
             return Cells(pa.nulls(len(tokens)), Evidence())
@@ -116,7 +116,7 @@ class Records:
 
     def _objects(self, tokens: Tokens, known: Evidence | None, depth: int) -> Cells:
         try:
-            members = members_of(tokens.each(null=b"{}"), MOST_MEMBERS)
+            members = tokens.members(MOST_MEMBERS)
         except TooManyKeys:
             return Cells(tokens.text, _JSON)
         before = dict(known.members or ()) if known else {}

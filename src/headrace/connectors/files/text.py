@@ -49,7 +49,7 @@ def blocks(
                 rows, pending = pending[:end], pending[end:]
                 count = count_lines(rows)
                 yield Lines(rows, line, count, file.progress)
-                line, values = line + count, _values_in(rows[last_line_end(rows, end - 2) :])
+                line, values = line + count, values_in(rows[last_line_end(rows, end - 2) :])
             elif len(pending) > LONGEST_ROW:
                 reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
                 raise DataError(reason, f"{data.name}, line {line}")
@@ -60,10 +60,10 @@ def next_size(pending: int, values: int = 0) -> int:
     return max(BLOCK_BYTES * enlargement(values), min(pending, LONGEST_ROW + 1 - pending))
 
 
-def _values_in(line: bytes) -> int:
-    """About how many. Prose has commas too, but few to its length."""
+def values_in(line: bytes) -> int:
+    """About how many: a JSON record's keys, or else its separators, if they are not of prose."""
     separators = max(map(line.count, b",;\t|"))
-    return separators if len(line) < 64 * separators else 0
+    return line.count(b'":') or separators * (len(line) < 32 * separators)
 
 
 def whole_lines(data: bytes, line: int, at_end: bool) -> int:

@@ -1,13 +1,10 @@
-"""JSON values as they are spelled, a column at a time. msgspec checks them and takes them apart."""
+"""JSON values as they are spelled, a column at a time. msgspec checks them."""
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
-from itertools import chain
-from operator import attrgetter
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -15,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.connectors.files.flat_records import flat_columns
+from headrace.connectors.files.json_marks import Marks, Spans
 from headrace.flow.errors import excerpt
 from headrace.flow.names import first_repeat
 from headrace.table import arrays
 
 _KINDS = {
-    "null": b"n\0",
+    "null": b"n",
     "string": b'"',
     "number": b"-0123456789",
     "boolean": b"tf",
@@ -33,12 +30,9 @@ for _number, _firsts in enumerate(_KINDS.values()):
     _KIND_OF_FIRST_BYTE[list(_firsts)] = _number
 
 _ESCAPES = dict(zip('\\"/bfnrt', '\0"/\b\f\n\r\t', strict=True))
-_ABSENT = msgspec.Raw(b"")
-_RECORDS_FOR_KEYS = 20
 _NOT_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)', re.DOTALL)
 
-_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_check_object = msgspec.json.Decoder(msgspec.defstruct("Anything", [], gc=False)).decode
 _decode_string = msgspec.json.Decoder(str).decode
 
 
@@ -53,51 +47,49 @@ class TooManyKeys(Exception):
 
 
 class Tokens:
-    """Each is followed by NUL, which JSON never holds. An absent member's token is empty."""
+    """A value for each row. Objects and lists have no spaces between their parts."""
 
-    def __init__(self, data: bytes, offsets: Any) -> None:
-        self._data, self._offsets = data, offsets
-        self._firsts = np.frombuffer(data, np.uint8)[offsets[:-1]]
-        self._kinds = _KIND_OF_FIRST_BYTE[self._firsts]
+    def __init__(self, spans: Spans, kinds: Any) -> None:
+        """`spans` are those of the rows that are not null."""
+        self._spans, self._kinds, present = spans, kinds, kinds.tobytes()
+        self.kinds = {kind for number, kind in enumerate(_KINDS) if number and number in present}
+        self._text: pa.Array | None = None
 
     @staticmethod
-    def of(spelled: Iterable[Any]) -> Tokens:
-        data = b"\0".join([*spelled, b""])
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0) + 1
-        return Tokens(data, np.concatenate([[0], ends]).astype(np.int32))
-
-    def colons(self, key: str) -> int:
-        """Those in the members that these are the values of."""
-        return _colons(self._data) + int(np.count_nonzero(self._firsts)) * (1 + key.count(":"))
+    def of(spans: Spans, rows: Any = None, count: int = 0) -> Tokens:
+        """With `rows`, they stand in those of `count` rows."""
+        kinds = _KIND_OF_FIRST_BYTE.take(spans.values.take(spans.starts))
+        spans = spans if kinds.all() else spans.only(np.flatnonzero(kinds))
+        if rows is None:
+            return Tokens(spans, kinds)
+        spread = np.zeros(count, np.uint8)
+        spread[rows] = kinds
+        return Tokens(spans, spread)
 
     def __len__(self) -> int:
         return len(self._kinds)
 
-    @cached_property
-    def kinds(self) -> set[str]:
-        counts = np.bincount(self._kinds)
-        return {kind for kind, count in zip(_KINDS, counts, strict=False) if count} - {"null"}
-
     def are(self, kind: str) -> Any:
         return self._kinds == list(_KINDS).index(kind)
 
-    @cached_property
+    @property
     def text(self) -> pa.Array:
-        return self._trimmed(0)
-
-    def each(self, null: bytes) -> list[bytes]:
-        tokens = self._data.split(b"\0")[:-1]
-        for index in np.flatnonzero(self.are("null")).tolist():
-            tokens[index] = null
-        return tokens
+        # In Python 3.11 a cached_property would let one thread in at a time.
+        if self._text is None:
+            self._text = self._spans.cut(self._places)
+        return self._text
 
     def unquoted(self) -> pa.Array:
         """Strings as the text that they stand for, and other values as they are spelled."""
         if "string" not in self.kinds:
             return self.text
+        values, starts, stops = self._spans
+        text = Spans(values, starts + 1, np.maximum(stops - 1, starts + 1)).cut(self._places)
+        if escapes := _escapes(text):
+            text = _unescaped(text, escapes)
+        elif self.kinds == {"string"}:
+            return text
         is_string = arrays.from_numpy(self.are("string"))
-        escapes = _escapes(self._data)
-        text = _unescaped(self._trimmed(1), escapes)
         if self.kinds != {"string"}:
             text = pc.if_else(is_string, text, self.text)
         if "u" not in escapes:
@@ -111,41 +103,39 @@ class Tokens:
             raise BadToken(index, "the text has half of a surrogate pair") from None
         return pc.replace_with_mask(text, coded, arrays.strings(decoded))
 
+    def members(self, most: int) -> dict[str, Tokens]:
+        """Those of objects."""
+        return _members(Marks(arrays.text_bytes(self.text)), self._rows, len(self), most)
+
     def elements(self) -> tuple[Tokens, Any]:
         """Those of all the lists, and the offset at which each list begins among them."""
-        lists = list(map(_decode_elements, self.each(null=b"[]")))
-        offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
-        return Tokens.of(chain.from_iterable(lists)), offsets
-
-    def compact(self) -> Tokens:
-        """The same values without the spaces that a file has for the eye."""
-        is_nested = self.kinds & {"object", "list"}
-        if not is_nested or not any(space in self._data for space in b" \t\r\n"):
-            return self
-        together = b"[%s]" % b",".join(self.each(null=b"null"))
-        return Tokens.of(_decode_elements(msgspec.json.format(together, indent=-1)))
+        spans, counts = Marks(arrays.text_bytes(self.text)).elements()
+        lengths = np.zeros(len(self) + 1, np.int32)
+        lengths[self._rows + 1] = counts
+        return Tokens.of(spans), lengths.cumsum(dtype=np.int32)
 
     def without(self, marks: Sequence[str]) -> Tokens:
         """With null for each value that is one of these marks."""
         if not marks:
             return self
-        spellings = {s for mark in marks for s in (mark.encode(), msgspec.json.encode(mark))}
-        return Tokens.of(b"" if token in spellings else token for token in self.each(null=b""))
+        spellings = arrays.strings([*marks, *(msgspec.json.encode(m).decode() for m in marks)])
+        kept = np.from_dlpack(pc.invert(pc.is_in(self.text, spellings)).cast(pa.uint8()))
+        return Tokens(self._spans.only(kept[self._rows] > 0), self._kinds * kept)
 
-    def _trimmed(self, count: int) -> pa.Array:
-        valid = np.packbits(self._kinds, bitorder="little")
-        buffers = [pa.py_buffer(part) for part in (valid, self._offsets, self._data)]
-        ended = pa.Array.from_buffers(pa.binary(), len(self), buffers)
-        return pc.binary_slice(ended, count, -1 - count).view(pa.string())
+    @property
+    def _rows(self) -> Any:
+        return np.flatnonzero(self._kinds)
+
+    @property
+    def _places(self) -> Any:
+        return None if len(self._spans.starts) == len(self) else self._kinds > 0
 
 
-def _escapes(data: bytes) -> set[str]:
+def _escapes(text: pa.Array) -> set[str]:
     """The characters that follow a backslash."""
-    if b"\\" not in data:
-        return set()
-    values = np.frombuffer(data, np.uint8)
-    counts = np.bincount(values[np.flatnonzero(values == ord("\\")) + 1])
-    return set(map(chr, np.flatnonzero(counts)))
+    values = np.frombuffer(arrays.text_bytes(text), np.uint8)
+    letters = values[1:].take(np.flatnonzero(values[:-1] == ord("\\"))).tobytes()
+    return {letter for letter in (*_ESCAPES, "u") if ord(letter) in letters}
 
 
 def _unescaped(text: pa.Array, escapes: set[str]) -> pa.Array:
@@ -159,24 +149,62 @@ def _unescaped(text: pa.Array, escapes: set[str]) -> pa.Array:
 def members_of(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
     """The members of JSON objects, in the order in which their keys first appear."""
     try:
-        keys = _keys(map(_decode_members, objects[:_RECORDS_FOR_KEYS]), most)
-        if flat := keys and flat_columns(objects, keys):
-            return {key: Tokens(*column) for key, column in zip(keys, flat, strict=True)}
-        columns = _of_known_keys(objects, keys)
+        deque(map(_check_object, objects), maxlen=0)
     except (ValueError, RecursionError):
-        columns = _of_any_keys(objects, most)
-    # A key that is given twice loses a value, and then the colons do not add up.
-    if sum(tokens.colons(key) for key, tokens in columns.items()) != _colons(b"".join(objects)):
-        for first in (repeats := _with_repeated_keys(objects)):
-            raise BadToken(first.index, first.reason, repeats)
-    return columns
+        try:
+            objects = [_mended(index, spelled) for index, spelled in enumerate(objects)]
+        except BadToken as bad:
+            raise BadToken(bad.index, bad.reason, _broken(objects, bad.index + 1)) from None
+    return _members(Marks(b"".join(objects)), np.arange(len(objects)), len(objects), most)
 
 
-def _with_repeated_keys(objects: Sequence[Any]) -> Iterator[BadToken]:
-    for index, spelled in enumerate(objects):
-        pairs = json.loads(spelled, object_pairs_hook=list, parse_int=str, parse_float=str)
-        if (key := first_repeat(key for key, _ in pairs)) is not None:
-            yield BadToken(index, f"the key {key!r} is given twice, and a column holds one value")
+def _members(marks: Marks, rows: Any, count: int, most: int) -> dict[str, Tokens]:
+    """`rows` tells in which of `count` rows each object stands."""
+    keys, values, counts = marks.members()
+    spelled = keys.cut()
+    if not len(spelled):
+        return {}
+    first = spelled[: counts[0]]
+    if (counts == len(first)).all() and len(first) <= most and _repeats(spelled, first):
+        names = list(map(_decode_string, first.to_pylist()))
+        if first_repeat(names) is None:
+            return {
+                name: Tokens.of(values.only(slice(n, None, len(names))), rows, count)
+                for n, name in enumerate(names)
+            }
+    distinct = spelled.dictionary_encode()
+    codes: dict[str, int] = {}  # a key has many spellings
+    spellings = [
+        codes.setdefault(_decode_string(s), len(codes)) for s in distinct.dictionary.to_pylist()
+    ]
+    if len(codes) > most:
+        raise TooManyKeys
+    columns = np.array(spellings, np.uint16).take(np.from_dlpack(distinct.indices).astype(int))
+    owners, order = rows.repeat(counts), columns.argsort(kind="stable")
+    _refuse_repeats(owners[order], columns[order], list(codes))
+    parts = np.split(order, np.bincount(columns).cumsum()[:-1])
+    return {
+        name: Tokens.of(values.only(own), owners[own], count)
+        for name, own in zip(codes, parts, strict=True)
+    }
+
+
+def _repeats(text: pa.Array, first: pa.Array) -> bool:
+    once = np.frombuffer(arrays.text_bytes(first), np.uint8)
+    whole = np.frombuffer(arrays.text_bytes(text), np.uint8)
+    return not len(whole) % len(once) and bool((whole.reshape(-1, len(once)) == once).all())
+
+
+def _refuse_repeats(rows: Any, columns: Any, names: Sequence[str]) -> None:
+    """They are sorted by column, and then by row."""
+    twice = np.flatnonzero((rows[1:] == rows[:-1]) & (columns[1:] == columns[:-1]))
+    keys = dict(zip(rows[twice].tolist(), columns[twice].tolist(), strict=True))
+    repeats = (
+        BadToken(row, f"the key {names[column]!r} is given twice, and a column holds one value")
+        for row, column in sorted(keys.items())
+    )
+    for first in repeats:
+        raise BadToken(first.index, first.reason, repeats)
 
 
 def with_quoted_nan(spelled: bytes) -> bytes:
@@ -184,44 +212,22 @@ def with_quoted_nan(spelled: bytes) -> bytes:
     return _NOT_FINITE.sub(lambda found: b'"%s"' % found[1] if found[1] else found[0], spelled)
 
 
-def _of_known_keys(objects: Sequence[Any], keys: tuple[str, ...]) -> dict[str, Tokens]:
-    """Twice as fast as the other way, but only for the keys that the first objects have."""
-    rows = list(map(_decoder(keys), objects))
-    return {key: Tokens.of(map(attrgetter(f"m{n}"), rows)) for n, key in enumerate(keys)}
-
-
-@lru_cache(maxsize=256)
-def _decoder(keys: tuple[str, ...]) -> Callable[[Any], Any]:
-    names = {f"m{n}": key for n, key in enumerate(keys)}
-    fields = [(name, msgspec.Raw, _ABSENT) for name in names]
-    shape = msgspec.defstruct("Members", fields, rename=names, forbid_unknown_fields=True, gc=False)
-    return msgspec.json.Decoder(shape).decode
-
-
-def _of_any_keys(objects: Sequence[Any], most: int) -> dict[str, Tokens]:
-    try:
-        rows = [_members(index, spelled) for index, spelled in enumerate(objects)]
-    except BadToken as bad:
-        raise BadToken(bad.index, bad.reason, _broken(objects, bad.index + 1)) from None
-    return {key: Tokens.of([row.get(key, _ABSENT) for row in rows]) for key in _keys(rows, most)}
-
-
 def _broken(objects: Sequence[Any], start: int) -> Iterator[BadToken]:
     for index in range(start, len(objects)):
         try:
-            _members(index, objects[index])
+            _mended(index, objects[index])
         except BadToken as bad:
             yield BadToken(index, bad.reason)
 
 
-def _members(index: int, spelled: bytes) -> dict[str, msgspec.Raw]:
+def _mended(index: int, spelled: bytes) -> bytes:
     try:
         try:
-            return _decode_members(spelled)
+            _check_object(spelled)
         except ValueError:
             if b"NaN" not in spelled and b"Infinity" not in spelled:
                 raise
-        return _decode_members(with_quoted_nan(spelled))
+            _check_object(spelled := with_quoted_nan(spelled))
     except RecursionError:
         raise BadToken(index, "the record is nested too deeply") from None
     except ValueError as error:
@@ -230,14 +236,4 @@ def _members(index: int, spelled: bytes) -> dict[str, msgspec.Raw]:
         shown = excerpt(b" ".join(spelled[:400].split()).decode(errors="replace"))
         why = "" if isinstance(error, msgspec.ValidationError) else f" ({error})"
         raise BadToken(index, f"{shown} is not one whole JSON object{why}") from None
-
-
-def _keys(rows: Iterable[dict[str, Any]], most: int) -> tuple[str, ...]:
-    keys = tuple(dict.fromkeys(chain.from_iterable(rows)))
-    if len(keys) > most:
-        raise TooManyKeys
-    return keys
-
-
-def _colons(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(":")))
+    return spelled
