@@ -81,6 +81,11 @@ class _Writer(LibpqWriter):
             while pgconn.flush():
                 _wait(pgconn.socket, select.POLLIN | select.POLLOUT)
 
+    def finish(self, exc: BaseException | None = None) -> None:
+        """After Ctrl-C the connection is closed, so a server that is stuck is not waited for."""
+        if not (isinstance(exc, KeyboardInterrupt) or (exc and self.connection.broken)):
+            super().finish(exc)
+
 
 def _wait(socket: int, events: int) -> None:
     poll = select.poll()
