@@ -102,11 +102,11 @@ class Batch:
         """A column as text: as the source spelled it, if it came as text."""
         return self.converted(name, Type(self.data.schema.field(name).type), TEXT)
 
-    def json(self, name: str, type: Type) -> pa.Array:
+    def json(self, name: str, type: Type, spell: Callable[..., Any] = to_json) -> Any:
         spelling = self.spelling(name, plain=True)
         if spelling is None:
-            return self.checked(name, lambda values: to_json(values, type))
-        return to_json(self.data.column(name), type, spelling)
+            return self.checked(name, lambda values: spell(values, type))
+        return spell(self.data.column(name), type, spelling)
 
     def converted(self, name: str, source: Type, target: Type) -> pa.Array:
         """A column as `target`. Text reaches a text column as the source spelled it."""

@@ -44,6 +44,8 @@ def numbered_batches(
 
 
 def adopted_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if batch.schema.equals(schema, check_metadata=True):
+        return batch
     columns = [adopted(array, field.type) for array, field in zip(batch, schema, strict=True)]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 

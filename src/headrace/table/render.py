@@ -1,6 +1,8 @@
 """Values as text and as JSON, with nothing rounded or dropped."""
 
+from collections.abc import Mapping
 from decimal import Decimal
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -34,7 +36,9 @@ def render(array: pa.Array) -> pa.Array:
             return text
         case "decimal":
             text = array.cast(pa.string())
-            return patched(text, pc.match_substring(text, "E"), _plainly)
+            if arrays.contains_any(text, b"E"):
+                return patched(text, pc.match_substring(text, "E"), _plainly)
+            return text
         case "date":
             return check_years(array).cast(pa.string())
         case "time":
@@ -56,19 +60,30 @@ def render(array: pa.Array) -> pa.Array:
     return array.cast(pa.string())
 
 
+class Quoted(NamedTuple):
+    """Escaped text that lacks its quotes, since an object can join them to its keys for nothing."""
+
+    text: pa.Array
+
+
 def to_json(array: pa.Array, type: Type, spelling: pa.Array | None = None) -> pa.Array:
     """Each value as JSON on one line. `spelling` is the source's own text, kept where it can be.
 
     >>> to_json(pa.array([{"a": ['"', None]}]), Type(pa.null())).to_pylist()
     ['{"a":["\\\\"",null]}']
     """
+    return _whole(to_member(array, type, spelling))
+
+
+def to_member(array: pa.Array, type: Type, spelling: pa.Array | None = None) -> pa.Array | Quoted:
+    """Like `to_json`, for `json_objects`."""
     if spelling is not None and type.family == "nested":
         return spelling
     if type.meaning is Meaning.JSON:
         broken = arrays.contains_any(array, b"\r\n")
         return pc.replace_substring_regex(array, "[\r\n]", " ") if broken else array
     if pa.types.is_struct(array.type):
-        members = {field.name: _or_null(child, field) for field, child in _children(array)}
+        members = {f.name: to_member(child, Type.of(f)) for f, child in _children(array)}
         return arrays.nulled(json_objects(members, len(array)), array.is_null())
     if pa.types.is_map(array.type):
         return joined("{", pc.binary_join(arrays.relisted(array, _entries), scalar(",")), "}")
@@ -84,31 +99,49 @@ def to_json(array: pa.Array, type: Type, spelling: pa.Array | None = None) -> pa
     else:
         text = render(array)
     if not type.is_number:
-        return json_strings(text)
-    if pa.types.is_integer(array.type):
+        return Quoted(_escaped(text))
+    is_ours = spelling is None and type.meaning is None
+    if pa.types.is_integer(array.type) or (is_ours and not arrays.contains_any(text, b"NI")):
         return text
     return patched(text, pc.invert(arrays.matches(text, JSON_NUMBER)), _json_number)
 
 
-def json_objects(members: dict[str, pa.Array], rows: int, end: str = "") -> pa.Array:
+def json_objects(members: Mapping[str, pa.Array | Quoted], rows: int, end: str = "") -> pa.Array:
     """One object for each row, from members that are JSON already."""
     if not members:
         return pa.repeat(scalar("{}" + end), rows)
     parts: list[pa.Array | str] = []
+    quote = ""
     for name, values in members.items():
-        key = msgspec.json.encode(name).decode()
-        parts += [f"{',' if parts else '{'}{key}:", pc.fill_null(values, scalar("null"))]
-    return joined(*parts, "}" + end)
+        before = f"{quote}{',' if parts else '{'}{msgspec.json.encode(name).decode()}:"
+        if isinstance(values, Quoted) and not values.text.null_count:
+            quote, text = '"', values.text
+        else:
+            quote, text = "", _null_spelled(_whole(values))
+        parts += [before + quote, text]
+    return joined(*parts, quote + "}" + end)
 
 
 def json_strings(text: pa.Array) -> pa.Array:
-    for character in '\\"':
-        if arrays.contains_any(text, character.encode()):
-            text = pc.replace_substring(text, character, "\\" + character)
-    data = np.frombuffer(arrays.text_bytes(text), np.uint8)
-    for control in map(chr, np.flatnonzero(np.bincount(data[data < 0x20]))):
-        text = pc.replace_substring(text, control, msgspec.json.encode(control).decode()[1:-1])
-    return joined('"', text, '"')
+    return _whole(Quoted(_escaped(text)))
+
+
+def _whole(values: pa.Array | Quoted) -> pa.Array:
+    return joined('"', values.text, '"') if isinstance(values, Quoted) else values
+
+
+def _null_spelled(values: pa.Array) -> pa.Array:
+    return pc.fill_null(values, scalar("null")) if values.null_count else values
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    present = arrays.text_bytes(text).to_pybytes()
+    has_controls = np.frombuffer(present, np.uint8).min(initial=0xFF) < 0x20
+    for character in b'\\"' + bytes(range(0x20 * int(has_controls))):
+        if character in present:
+            escape = msgspec.json.encode(chr(character)).decode()[1:-1]
+            text = pc.replace_substring(text, chr(character), escape)
+    return text
 
 
 def check_years(array: pa.Array) -> pa.Array:
@@ -136,7 +169,7 @@ def _children(array: pa.Array) -> list[tuple[pa.Field, pa.Array]]:
 
 
 def _or_null(values: pa.Array, field: pa.Field) -> pa.Array:
-    return pc.fill_null(to_json(values, Type.of(field)), scalar("null"))
+    return _null_spelled(to_json(values, Type.of(field)))
 
 
 def _entries(entries: pa.Array) -> pa.Array:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -178,14 +179,14 @@ class _Writer(Writer):
         self.output(encoded)
 
     def quoted(self, values: pa.Array, also: str = "") -> pa.Array:
-        needed = pc.equal(values, arrays.scalar(""))
         data = arrays.text_bytes(values).to_pybytes()
+        present = [mark for mark in {*'"\r\n', self.delimiter, *also} if mark.encode() in data]
+        reasons = [pc.match_substring(values, mark) for mark in present]
+        if arrays.may_hold_blanks(values):
+            reasons.append(pc.equal(values, arrays.scalar("")))
         if b" " in data:  # a reader could take a first space for part of the separator
-            needed = pc.or_(needed, pc.starts_with(values, " "))
-        for character in {*'"\r\n', self.delimiter, *also}:
-            if character.encode() in data:
-                needed = pc.or_(needed, pc.match_substring(values, character))
-        if not arrays.some(needed):
+            reasons.append(pc.starts_with(values, " "))
+        if not reasons or not arrays.some(needed := reduce(pc.or_, reasons)):
             return values
         doubled = pc.replace_substring(values, '"', '""') if b'"' in data else values
         return pc.if_else(needed, arrays.joined('"', doubled, '"'), values)

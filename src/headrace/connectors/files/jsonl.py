@@ -24,7 +24,7 @@ from headrace.table.batch import Batch, Origin
 from headrace.table.cells import Block, Piece
 from headrace.table.evidence import Evidence
 from headrace.table.inference import Untyped
-from headrace.table.render import json_objects
+from headrace.table.render import json_objects, to_member
 from headrace.table.types import Type
 from headrace.table.written import Style
 
@@ -106,7 +106,7 @@ def _each(data: bytes) -> list[bytes]:
 
 
 def objects_of(batch: Batch, types: Mapping[str, Type], end: str) -> pa.Buffer:
-    members = {name: batch.json(name, type) for name, type in types.items()}
+    members = {name: batch.json(name, type, to_member) for name, type in types.items()}
     return arrays.text_bytes(json_objects(members, len(batch), end))
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +26,7 @@ from headrace.table.types import Meaning, Type
 _BATCH_BYTES = 1 << 20
 _BATCH_ROWS = 65_536
 _GROUP_BYTES = 24 << 20
+_BUFFER_BYTES = 64 << 10
 _REMOTE_BUFFER_BYTES = 48 << 20
 # Past this size a column's dictionary is given up. A small one wastes less on unique values.
 _DICTIONARY_BYTES = 128 << 10
@@ -60,17 +61,21 @@ class Parquet(Typed):
 
 
 @lru_cache(maxsize=8)
-def _adopted(schema: bytes) -> pa.Schema:
-    """The files of a folder mostly have the same one."""
-    return adopted_schema(pa.ipc.read_schema(pa.py_buffer(schema)))
+def _adopted(serialized: bytes) -> tuple[pa.Schema, bool]:
+    """With whether it has nanoseconds. The files of a folder mostly have the same one."""
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+    return adopted_schema(schema), any("timestamp[ns" in str(type) for type in schema.types)
 
 
 class _Reader:
     def __init__(self, data: Bytes) -> None:
-        self._data = data
-        self._metadata = pq.read_metadata(data.for_arrow())
-        self._legacy_unit = self._unit_of_legacy_timestamps()
-        self.schema = _adopted(self._open(self._legacy_unit).schema_arrow.serialize().to_pybytes())
+        self._data, self._metadata, self._legacy_unit = data, cast(Any, None), "ns"
+        file = self._open("ns")
+        self._metadata = file.metadata
+        self.schema, has_nanoseconds = _adopted(file.schema_arrow.serialize().to_pybytes())
+        if has_nanoseconds:
+            self._legacy_unit = self._unit_of_legacy_timestamps()
+            self.schema = adopted_schema(self._open(self._legacy_unit).schema_arrow)
         counts = [
             self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)
         ]
@@ -83,33 +88,40 @@ class _Reader:
         size = self._metadata.row_group(group)
         wanted = _BATCH_BYTES * enlargement(size.num_columns)
         rows = min(wanted * size.num_rows // max(size.total_byte_size, 1) + 1, _BATCH_ROWS)
-        batches = self._open(self._legacy_unit).iter_batches(rows, [group], use_threads=False)
+        file = self._open(self._legacy_unit)
+        batches = file.iter_batches(min(rows, size.num_rows + 1), [group], use_threads=False)
         label, first = f"{self._data.name}, row", self._firsts[group]
         yield from numbered_batches(batches, self.schema, label, first, self._metadata.num_rows)
 
     @property
     def _buffer_bytes(self) -> int:
         """For each column. From afar, a read takes long however small it is."""
-        share = _REMOTE_BUFFER_BYTES // max(self._metadata.num_columns, 1)
-        return max(share if self._data.content.is_remote else 0, 1 << 16)
+        if self._metadata is None or not self._data.content.is_remote:
+            return _BUFFER_BYTES
+        return max(_REMOTE_BUFFER_BYTES // max(int(self._metadata.num_columns), 1), _BUFFER_BYTES)
 
-    def _open(self, legacy_unit: str) -> pq.ParquetFile:
-        return pq.ParquetFile(
+    def _open(self, legacy_unit: str) -> pq.ParquetReader:
+        """Not a `ParquetFile`, which takes as long to make as a small file to read."""
+        file = pq.ParquetReader()
+        file.open(
             self._data.for_arrow(),
             metadata=self._metadata,
             buffer_size=self._buffer_bytes,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=legacy_unit,
+            arrow_extensions_enabled=True,
         )
+        return file
 
     def _unit_of_legacy_timestamps(self) -> str:
         """Read as nanoseconds, Spark's INT96 timestamps wrap around after the year 2262."""
-        schema = self._metadata.schema
-        legacy = [column.path for column in schema if column.physical_type == "INT96"]
-        if any("." in path for path in legacy):
+        columns = enumerate(self._metadata.schema)
+        legacy = {n: column.path for n, column in columns if column.physical_type == "INT96"}
+        if any("." in path for path in legacy.values()):
             return "us"
-        for batch in self._open("ms").iter_batches(columns=legacy) if legacy else ():
+        groups = range(self._metadata.num_row_groups) if legacy else ()
+        for batch in self._open("ms").iter_batches(_BATCH_ROWS, groups, list(legacy), False):
             sizes = (pc.max(pc.abs(column.cast(pa.int64()))).as_py() or 0 for column in batch)
             if max(sizes) >= _MOST_MILLISECONDS_AS_NANOSECONDS:
                 return "us"

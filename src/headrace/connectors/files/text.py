@@ -61,9 +61,9 @@ def next_size(pending: int, values: int = 0) -> int:
 
 
 def values_in(line: bytes) -> int:
-    """About how many: a JSON record's keys, or else its separators, if they are not of prose."""
+    """About how many, by its separators. Prose has few, and JSON takes more memory for each."""
     separators = max(map(line.count, b",;\t|"))
-    return line.count(b'":') or separators * (len(line) < 32 * separators)
+    return line.count(b'":') // 3 or separators * (len(line) < 32 * separators)
 
 
 def whole_lines(data: bytes, line: int, at_end: bool) -> int:
