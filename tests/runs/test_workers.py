@@ -141,7 +141,7 @@ def test_a_frozen_worker_that_wakes_doubles_nothing(make_target, monkeypatch, ki
         if is_far:
             store.sql("UPDATE headrace.runs SET machine = 'another'")
         with worker("--lease", "2s"):
-            if is_far and step == "each":
+            if is_far and step == "each" and kind != "postgres":  # there its session is ended
                 eventually(lambda: (now := shown(run)).attempt == 2 and now.status == "running")
             else:
                 assert ended(run).status == "completed"

@@ -52,7 +52,7 @@ class Location:
         if isinstance(given, Location):
             return given
         if isinstance(given, os.PathLike):
-            return Location(os.fspath(given), path=Path(given).expanduser())
+            return Location(os.fspath(given), path=with_home(given))
         if is_file_object(given):
             name = getattr(given, "name", None)
             return Location(name if isinstance(name, str) else "the open file", file=given)
@@ -62,7 +62,7 @@ class Location:
             return _url(_USUAL_DRIVER.sub("", url[1].lower()), url[2])
         if scheme := _MISTYPED_URL.match(given):  # as a file's name, it would give a password away
             raise UsageError(f"a URL begins with {scheme[1]}://")
-        return Location(given, path=None if given == "-" else Path(given).expanduser())
+        return Location(given, path=None if given == "-" else with_home(given))
 
     @property
     def suffix(self) -> str:
@@ -110,7 +110,7 @@ class Location:
         if self.is_folder:
             root, pattern, shown = self.path, "**", Path(self.text)
         else:
-            given = Path(self.text).expanduser()
+            given = with_home(self.text)
             root = Path(*self.path.parts[: len(self.path.parts) - len(given.parts)])
             pattern, shown = str(given), Path()
         found = set(map(Path, glob.iglob(pattern, root_dir=root, recursive=True)))  # noqa: PTH207
@@ -127,6 +127,13 @@ class Location:
 
     def __repr__(self) -> str:
         return without_password(self.text)
+
+
+def with_home(path: str | os.PathLike[str]) -> Path:
+    """As in a shell, ~old.csv is a file's name if there is no such user. `Path` would raise."""
+    if "\0" in os.fspath(path):
+        raise UsageError("a path cannot hold a NUL character")
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def is_file_object(given: object) -> bool:
@@ -154,4 +161,4 @@ def _url(scheme: str, rest: str) -> Location:
         return Location(f"{scheme}://{rest}", scheme)
     if not rest.startswith("/") or rest in ("/", "/:memory:"):
         raise UsageError(f"write {scheme}:///relative/path or {scheme}:////absolute/path")
-    return Location(rest[1:], scheme, Path(rest[1:]).expanduser())
+    return Location(rest[1:], scheme, with_home(rest[1:]))

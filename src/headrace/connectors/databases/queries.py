@@ -9,8 +9,8 @@ from typing import Any
 _TOKEN = re.compile(
     r"""
       (?<!\w)[eE]'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*"
-    | (?P<comment> --[^\n]* | /\*.*?\*/ )
-    | (?<![\w$])\$(?P<tag>\w*)\$.*?\$(?P=tag)\$
+    | (?P<comment> --[^\n]* | /\*.*?\*/ ) | /\*.*
+    | (?<![\w$])\$(?P<tag>\w*)\$.*?(?:\$(?P=tag)\$|\Z)
     | (?<![\w$])\$(?P<name>[^\W\d]\w*)
     """,
     re.VERBOSE | re.DOTALL,

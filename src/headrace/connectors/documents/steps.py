@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 from os import PathLike
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, overload
 
 from headrace.connectors.documents.encoding import decoded, document_of
 from headrace.connectors.documents.keys import Keying, key_text
@@ -22,9 +22,10 @@ from headrace.flow.context import Context
 from headrace.flow.elements import slices
 from headrace.flow.errors import UsageError, blame, excerpt, whole_number
 from headrace.flow.hints import PLACE
-from headrace.flow.step import Function, Step
+from headrace.flow.step import Function, Step, Through
 
 _BATCH_SIZE = 5_000
+_To = Annotated[str | PathLike[str] | Location, PLACE]
 
 
 class Returns(StrEnum):
@@ -33,8 +34,14 @@ class Returns(StrEnum):
     COUNT = "count"
 
 
+@overload
+def store(to: _To, *, returns: Literal["items"] = ..., **options: Any) -> Through: ...
+@overload
+def store(to: _To, *, returns: Literal["count"], **options: Any) -> Step[Any, int]: ...
+@overload
+def store(to: _To, *, returns: str, **options: Any) -> Step[Any, Any]: ...
 def store(
-    to: Annotated[str | PathLike[str] | Location, PLACE],
+    to: _To,
     *,
     id: Callable[..., object] | None = None,
     key: str | Sequence[str] = (),

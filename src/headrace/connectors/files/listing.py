@@ -11,7 +11,7 @@ from typing import Any
 from headrace.connectors.files.source import Input, StoredInput
 from headrace.connectors.files.stores import store_of
 from headrace.connectors.files.stores.store import above
-from headrace.connectors.location import WILDCARD, Location, is_data, naturally
+from headrace.connectors.location import WILDCARD, Location, is_data, naturally, with_home
 
 
 class Listing:
@@ -26,7 +26,7 @@ class Listing:
             self.file = entry and StoredInput(self.store, entry, codec)
             given: Sequence[str] = path.split("/")
         else:
-            given, path = Path(location.text).expanduser().parts, str(location.path.absolute())
+            given, path = with_home(location.text).parts, str(location.path.absolute())
         self.fixed = list(takewhile(lambda n: not (location.is_glob and WILDCARD.search(n)), given))
         """The names that the user gave before the first wildcard."""
         self._pattern = given[len(self.fixed) :]

@@ -30,7 +30,7 @@ _ANY = re.compile(
     "|".join(_LINKS + _CURSORS + _MORE + _LAST + _TOTALS + _PAGES + _SIZES + _EARLIER)
 )
 
-_LINK = re.compile(r'<([^>]*)>((?:[^,"]|"(?:[^"\\]|\\.)*")*)')
+_LINK = re.compile(r'<([^<>]*)>((?:[^,"]|"(?:[^"\\]|\\.)*")*)')
 _PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^;\s]*)')
 _RANGE = re.compile(r"(?!bytes).*/([0-9]+)")
 _COUNT = re.compile(r"[0-9]{1,18}")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from headrace.connectors.mappings import decode_exactly, encode_exactly
 from headrace.connectors.singer.options import json_object_in
 from headrace.connectors.singer.tap import Tap
@@ -96,9 +98,23 @@ def about(entry: Entry) -> dict[str, Any]:
     return found
 
 
-def _is_entry(entry: object) -> bool:
-    has_name = isinstance(entry, dict) and (entry.get("tap_stream_id") or entry.get("stream"))
-    return bool(has_name) and isinstance(entry, dict) and isinstance(entry.get("schema"), dict)
+class _Metadata(msgspec.Struct):
+    breadcrumb: list[Any] | None
+    metadata: dict[str, Any]
+
+
+class _Shape(msgspec.Struct):
+    schema: dict[str, Any]
+    stream: str | None = None
+    metadata: list[_Metadata] | None = None
+
+
+def _is_entry(entry: Any) -> bool:
+    try:
+        msgspec.convert(entry, _Shape)
+    except msgspec.ValidationError:
+        return False
+    return bool(entry.get("tap_stream_id") or entry.get("stream"))
 
 
 def _select_fields(entry: Entry) -> None:

@@ -20,7 +20,8 @@ def column_types(schemas: Iterable[dict[str, Any]]) -> dict[str, str | None]:
     """
     found: dict[str, set[str | None]] = {}
     for schema in schemas:
-        for name, property in (schema.get("properties") or {}).items():
+        properties = schema.get("properties")
+        for name, property in properties.items() if isinstance(properties, dict) else ():
             found.setdefault(name, set()).update(_allowed(property))
     return {name: _one_of(allowed) for name, allowed in found.items()}
 
@@ -28,13 +29,13 @@ def column_types(schemas: Iterable[dict[str, Any]]) -> dict[str, str | None]:
 def _allowed(property: Any) -> Iterator[str | None]:
     if not isinstance(property, dict):
         yield None
-    elif choices := property.get("anyOf") or property.get("oneOf"):
+    elif isinstance(choices := property.get("anyOf") or property.get("oneOf"), list):
         for choice in choices:
             yield from _allowed(choice)
     else:
         kinds = property.get("type")
         for kind in kinds if isinstance(kinds, list) else [kinds]:
-            if kind in ("string", "number") and property.get("format") in _FORMATS:
+            if kind in ("string", "number") and str(property.get("format")) in _FORMATS:
                 yield _FORMATS[property["format"]]
             elif kind != "null":
                 yield _TYPES.get(str(kind))

@@ -13,6 +13,7 @@ _OTHERS = r"""
     | `[^`]*` | /\*M?!.*?\*/ | /\*\+.*?\*/
     | (?P<comment> (?:\#|--(?=\s|$))[^\n]* | /\*.*?\*/ )
     | (?<![\w$])\$(?P<name>[^\W\d]\w*)
+    | (?P<unclosed> (?:['"]|/\*).* )
 """
 # They change what a query means, and none changes the values that it gives.
 _OF_SYNTAX = {"NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "REAL_AS_FLOAT", "IGNORE_SPACE"}
@@ -41,7 +42,7 @@ def with_single_quotes(query: str, modes: Sequence[str]) -> str:
     escaped = "" if "NO_BACKSLASH_ESCAPES" in modes else r"\\.|"
 
     def changed(token: re.Match[str]) -> str:
-        if token[0][0] != '"' or "ANSI_QUOTES" in modes:
+        if token[0][0] != '"' or token["unclosed"] or "ANSI_QUOTES" in modes:
             return " " if token["comment"] else token[0]
         quotes = {'""': '"', "'": "''"}
         inner = re.sub(f'(?s){escaped}""|\'', lambda m: quotes.get(m[0], m[0]), token[0][1:-1])

@@ -1,6 +1,7 @@
 """Writes MySQL and MariaDB."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -92,6 +93,8 @@ class MySqlDatabase(Database):
         schema = wanted.schema or session.database
         anyone = Changes(session, TableName(schema, wanted.name))
         seconds = session.server.lock_timeout
+        if self._context.receipts.outlive_the_process:
+            self._oust_earlier_attempts(anyone.lock)
         wait_for(lambda: anyone.try_lock() or None, str(table), seconds, self._context)
         found = replace(anyone.table, name=self._name_of(anyone.table))
         self.changes = Changes(session, found)
@@ -100,6 +103,20 @@ class MySqlDatabase(Database):
         if not self.exists(state := replace(found, name=STATE_TABLE)):
             self.create_state(state)
         return found
+
+    def _oust_earlier_attempts(self, lock: str) -> None:
+        """A frozen one would keep `lock`. Each also holds one that has its run and its number."""
+        run = self._context.run
+
+        def mark(attempt: int) -> str:
+            return f"SHA1(CONCAT({lock}, '{run.id.encode().hex()} {attempt}'))"
+
+        self._session.rows(f"SELECT GET_LOCK({mark(run.attempt)}, 0)")
+        for attempt in range(1, run.attempt):
+            [(holder,)] = self._session.rows(f"SELECT IS_USED_LOCK({mark(attempt)})")
+            if holder is not None:
+                with suppress(pymysql.OperationalError):  # it has just ended, or is another user's
+                    self._session.rows(f"KILL {int(holder)}")
 
     def describe(self, table: TableName) -> Described | None:
         self._target = catalog.describe(self._session, table)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
+from zlib import crc32
 
 import psycopg
 import pyarrow as pa
@@ -98,9 +99,24 @@ class PostgresDatabase(Database):
                 raise HeadraceError(f"this role has no schema to make {table} in. Name one")
             return similar or TableName(wanted.schema or usual, wanted.name)
 
+        if self._context.receipts.outlive_the_process:
+            self._oust_earlier_attempts()
         attempt = f"SELECT 1 WHERE pg_try_advisory_xact_lock({_lock_key(found())})"
         wait_for(lambda: self.rows(attempt) or None, str(table), self._lock_timeout, self._context)
         return found()  # the lock's last holder may have made it
+
+    def _oust_earlier_attempts(self) -> None:
+        """A frozen one would keep its locks. Each marks its transaction with its run and number."""
+        run = self._context.run
+        mark = crc32(run.id.encode()) >> 1
+        self.rows(f"SELECT pg_advisory_xact_lock_shared({mark}, {run.attempt})")
+        if run.attempt > 1:
+            self.rows(
+                "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid) "
+                "WHERE locktype = 'advisory' AND mode = 'ShareLock' AND objsubid = 2 "
+                f"AND classid = {mark} AND objid < {run.attempt} AND database = datid "
+                "AND datname = current_database() AND usename = current_user"
+            )
 
     def describe(self, table: TableName) -> Described | None:
         return self._catalog.describe([table]).get(table)
