@@ -1,5 +1,6 @@
 """What all databases do as sources, and what SQLite and DuckDB do in their own way."""
 
+import random
 import sqlite3
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import duckdb
 import pytest
 
 import headrace as hr
+from headrace.connectors.databases.duckdb import memory
 
 
 def test_a_query_with_bound_inputs(database):
@@ -163,6 +165,23 @@ def test_a_merge_changes_a_value_to_one_that_compares_equal(make_target):
     target.sql("CREATE TABLE t AS SELECT 1 id, INTERVAL '1 month' span, 0.0::DOUBLE z, 'kept' note")
     target.load("id,span,z\n1,30 days,-0\n", key="id")
     assert target.sql("SELECT span::TEXT, z::TEXT, note FROM t") == [("30 days", "-0.0", "kept")]
+
+
+@pytest.mark.parametrize("definition", ["", ", note TEXT DEFAULT 'new'", ", PRIMARY KEY (id)"])
+def test_duckdb_merges_in_pieces(make_target, monkeypatch, definition):
+    monkeypatch.setattr(memory, "_PIECE_BYTES", 1)
+    monkeypatch.setattr(memory, "VECTOR_ROWS", 7)
+    target, chance = make_target("duckdb"), random.Random(0)
+    old = list(range(0, 40, 2)) + [4, 6] * ("KEY" not in definition)
+    new = [{"id": chance.randrange(30), "v": number} for number in range(50)]
+    target.sql(f"CREATE TABLE t (id BIGINT, v BIGINT{definition})")
+    note = "note" in definition
+    target.sql(f"INSERT INTO t SELECT unnest({old}), -1" + ", 'old'" * note)
+    loaded, last = target.load(new, key="id"), {row["id"]: row["v"] for row in new}
+    expected = [(id, last.get(id, -1), "old") for id in old]
+    expected += [(id, v, "new") for id, v in last.items() if id not in old]
+    assert target.sql("FROM t ORDER BY ALL") == sorted(row[: 2 + note] for row in expected)
+    assert (loaded.rows, loaded.updated) == (len(last), len(last.keys() & old))
 
 
 def test_a_duckdb_file_that_another_process_holds_is_waited_for(make_target):

@@ -13,6 +13,7 @@ import pyarrow as pa
 from headrace.table import types
 from headrace.table.foreign import adopted_schema
 from headrace.table.temporary import temporary_folder
+from headrace.table.threads import WORKERS
 from headrace.table.types import Type
 
 SPILL_PREFIX = "headrace-spill-"
@@ -24,6 +25,11 @@ OFFLINE: dict[str, Any] = {
     "allow_community_extensions": False,
     "python_enable_replacements": False,
 }
+# By default, hundreds of MB are kept after they are freed.
+FRUGAL = (
+    "SET write_buffer_row_group_count = 1; SET allocator_flush_threshold = '8MB';"
+    "SET allocator_bulk_deallocation_flush_threshold = '16MB'"
+)
 
 _TEXT_WITH_MEANING = {"JSON": types.JSON, "UUID": types.UUID, "INTERVAL": types.INTERVAL}
 _LONG_INTEGERS = {"hugeint", "uhugeint", "bignum"}
@@ -63,9 +69,9 @@ def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
     """A private database for work on all rows. What does not fit in memory goes to disk."""
     with temporary_folder(SPILL_PREFIX) as folder:
         config = {**OFFLINE, "memory_limit": _SCRATCH_MEMORY, "temp_directory": folder}
-        with heeding_ctrl_c(), duckdb.connect(config=config) as connection:
+        with heeding_ctrl_c(), duckdb.connect(config=config | {"threads": WORKERS}) as connection:
             connection.execute(
-                "SET enable_progress_bar = false; SET enable_external_access = false"
+                f"{FRUGAL}; SET enable_progress_bar = false; SET enable_external_access = false"
             )
             yield connection
 

@@ -1,7 +1,7 @@
 """Opening a DuckDB file, which only one process can have open for writing."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -13,13 +13,10 @@ from headrace.connectors.location import Location
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
-from headrace.table.duck import OFFLINE, SPILL_PREFIX, complaint, heeding_ctrl_c
+from headrace.table.duck import FRUGAL, OFFLINE, SPILL_PREFIX, complaint, heeding_ctrl_c
 from headrace.table.temporary import temporary_folder
 
 Connection = duckdb.DuckDBPyConnection
-
-_BASE_BYTES = 32 << 20
-_COLUMN_BYTES = 2 << 20
 
 
 @contextmanager
@@ -45,7 +42,7 @@ def connected(
         embedded.open_files.append(path)
         try:
             if is_ours:
-                connection.execute(f"SET temp_directory = {literal(spill)}")
+                connection.execute(f"SET temp_directory = {literal(spill)}; {FRUGAL}")
             yield connection
         finally:
             connection.close()
@@ -59,27 +56,6 @@ def in_transaction(file: Connection, access: str) -> Iterator[Connection]:
         connection.execute("SET SESSION TimeZone = 'UTC'; SET enable_progress_bar = false")
         connection.execute(f"BEGIN TRANSACTION {access}")
         yield connection
-
-
-@contextmanager
-def streaming(connection: Connection, columns: int, batch_bytes: float) -> Iterator[None]:
-    """Hold DuckDB to the memory that moving rows needs, or it would cache all that passes.
-
-    Only for that: an index or an update must fit in memory, and would fail under such a limit.
-    """
-    limit = _BASE_BYTES + columns * _COLUMN_BYTES + round(3 * batch_bytes)
-    with connection.cursor() as settings:
-        [(spill,)] = settings.execute("SELECT current_setting('temp_directory')").fetchall()
-        is_ours = Path(spill).name.startswith(SPILL_PREFIX)
-        with suppress(duckdb.OutOfMemoryException):
-            if is_ours:
-                settings.execute(f"SET memory_limit = '{limit}B'")
-        try:
-            yield
-        finally:
-            with suppress(duckdb.Error):
-                if is_ours:
-                    settings.execute("RESET memory_limit")
 
 
 def _connect(path: Path, writes: bool) -> tuple[Connection, bool] | None:

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
@@ -26,10 +26,11 @@ from headrace.connectors.databases.duckdb.catalog import (
 from headrace.connectors.databases.duckdb.connection import (
     Connection,
     lookup_name,
-    streaming,
     table_names,
 )
 from headrace.connectors.databases.duckdb.constraints import constraints_of, located
+from headrace.connectors.databases.duckdb.memory import Footprint
+from headrace.connectors.databases.duckdb.merging import DuckDbMerge
 from headrace.connectors.databases.queries import parameters_in, statements
 from headrace.connectors.databases.tables import (
     Column,
@@ -56,11 +57,11 @@ _DECLARED = {
 }
 # Each insert has a fixed cost, and DuckDB spreads a large one over its threads.
 _INSERT_BYTES = 8 << 20
-_GROUP_ROWS = 122_880
 
 
 class DuckDbDatabase(Database):
     name = "DuckDB"
+    merging = DuckDbMerge
     has_savepoints = False
     updates_faithfully = False  # it skips a value that compares equal, as 30 days does to 1 month
 
@@ -68,8 +69,10 @@ class DuckDbDatabase(Database):
         self._connection, self._file = connection, file
         self._fresh: set[TableName] = set()
         self._cleared: set[TableName] = set()
+        self.footprint = Footprint(connection)
 
     def rows(self, sql: str) -> list[Any]:
+        self.footprint.trim()
         with _refusals():
             return self._connection.execute(sql).fetchall()
 
@@ -179,22 +182,17 @@ class DuckDbDatabase(Database):
         names, taken, messages = [column.name for column in columns], 0, iter(messages)
         is_new = table in self._fresh or table.schema == self.staging.schema
         may_refuse = not is_new and self.constraints(table)
-        indexed = self.rows(
-            f"SELECT 1 FROM duckdb_tables() WHERE {is_table(table)} AND index_count > 0"
-        )
         for first in messages:
             batches = deque([first, *islice(messages, _INSERT_BYTES // max(first.nbytes, 1 << 16))])
-            # It compresses a row group at a time, and would spill one that does not fit.
-            limit = streaming(self._connection, len(names), first.nbytes / len(first) * _GROUP_ROWS)
+            self.footprint.add(batches)
             held = pa.Table.from_batches(batches) if may_refuse else None
             # As a stream that lets go of them, since the transaction keeps what was registered.
             stream = pa.RecordBatchReader.from_batches(first.schema, _drained(batches))
             self._connection.register("_headrace_rows", stream)
             try:
-                with nullcontext() if indexed else limit:
-                    taken += self.change(
-                        f"INSERT INTO {table.sql} ({name_list(names)}) FROM _headrace_rows"
-                    )
+                taken += self.change(
+                    f"INSERT INTO {table.sql} ({name_list(names)}) FROM _headrace_rows"
+                )
             except RefusedError as error:
                 if held is None:
                     raise

@@ -13,9 +13,9 @@ from headrace.connectors.databases.duckdb.connection import (
     Connection,
     explained,
     lookup_name,
-    streaming,
     table_names,
 )
+from headrace.connectors.databases.duckdb.memory import VECTOR_ROWS, limited
 from headrace.connectors.databases.embedded import path_of
 from headrace.connectors.databases.queries import subquery
 from headrace.connectors.databases.reader import Selection
@@ -28,7 +28,6 @@ from headrace.table.types import Native
 
 _BATCH_ROWS = 16_384
 _BATCH_BYTES = 4 << 20
-_VECTOR_ROWS = 2048  # what DuckDB works on at once
 
 
 @contextmanager
@@ -49,11 +48,12 @@ def scan(
     columns = [_selected(f"c{index}", type, field) for index, (type, field) in enumerate(fields)]
     aliased = f"{source} s({', '.join(column.alias for column in columns)})"
 
-    rows, batch_rows, batch_bytes = 0, _BATCH_ROWS, 0.0
+    is_nested = any(column.type.family == "nested" for column in columns)
+    rows, batch_rows, batch_bytes = 0, VECTOR_ROWS if is_nested else _BATCH_ROWS, 0.0
     if streams:
         rows, widest = _size(connection, aliased, columns)
-        batch_rows = max(min(_BATCH_BYTES // widest, _BATCH_ROWS), 1)
-        batch_bytes = widest * min(rows, _VECTOR_ROWS)
+        batch_rows = max(min(_BATCH_BYTES // widest, batch_rows), 1)
+        batch_bytes = widest * min(rows, VECTOR_ROWS)
 
     def query(select: str) -> Any:
         return connection.sql(f"SELECT {select} FROM {aliased}", params=values)
@@ -66,8 +66,8 @@ def scan(
         selection.label, columns, [None], fetch, lambda s: query(s).fetchall()[0], rows
     )
     # A query or view may sort or join, and a list may be of any size. Those get what DuckDB wants.
-    is_open = not streams or any(column.type.family == "nested" for column in columns)
-    limit = nullcontext() if is_open else streaming(connection, len(columns), batch_bytes)
+    is_open = is_nested or not streams
+    limit = nullcontext() if is_open else limited(connection, len(columns), batch_bytes)
     with limit, selecting.scan(context, final) as opened:
         holds = frozenset([str(path_of(selection.location))])
         yield replace(opened, holds=holds, interrupt=connection.interrupt)
