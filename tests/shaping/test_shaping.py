@@ -6,6 +6,7 @@ from functools import reduce
 from operator import rshift
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pytest
 
@@ -192,6 +193,42 @@ def test_sql_gets_more_memory_for_what_cannot_spill(monkeypatch):
     assert step.run().to_pylist() == [{"n": 3_000_000}]
     monkeypatch.setattr(room, "_MOST_MB", 16)
     assert "needs over 16 MB" in str(step.attempt().error)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT count(*) FROM input",
+        "SELECT sum(c) FROM Input WHERE b > $least",
+        "SELECT $least, c FROM input",
+        "SELECT input FROM input",
+        "SELECT max(COLUMNS('b|c')) FROM input",
+        "SELECT q, #3 FROM input t(p, q)",
+        "SELECT z FROM input NATURAL JOIN other",
+        "SELECT z FROM other WHERE b IN (SELECT max(c) FROM input i WHERE i.b = other.b)",
+        "SELECT s.x, rowid FROM input UNION ALL SELECT c, 0 FROM input",
+        "SELECT (SELECT sum(n) FROM unnest([b, c]) t(n)) FROM input",
+        "PIVOT input ON a IN (1) USING sum(b)",
+    ],
+)
+def test_sql_takes_in_every_column_that_the_query_reads(query):
+    tables = {
+        "input": pa.table({"a": [1, 2], "b": [3, 4], "c": [5, 4], "s": [{"x": 7}, {"x": 8}]}),
+        "other": pa.table({"b": [4], "z": [9]}),
+    }
+    values = {"least": 3} if "$" in query else {}
+    with duckdb.connect() as db:
+        for name, table in tables.items():
+            db.from_arrow(table).create(name)
+        expected = db.execute(query, values).fetchall()
+    step = hr.read(tables["input"]) >> hr.sql(query, {"other": hr.read(tables["other"])}, **values)
+    found = [tuple(row.values()) for row in step.run().to_pylist()]
+    assert sorted(found, key=repr) == sorted(expected, key=repr) != []
+
+
+def test_sql_leaves_out_the_columns_that_the_query_does_not_read():
+    rows = pa.table({"id": [1], "v": pa.array([1], pa.duration("ns"))})
+    assert (hr.read(rows) >> hr.sql("SELECT id FROM input")).run().to_pylist() == [{"id": 1}]
 
 
 def test_sql_starts_over_on_a_wrong_guess(monkeypatch):

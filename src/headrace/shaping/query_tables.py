@@ -1,5 +1,6 @@
 """Gets rows into a query's DuckDB and out again without changing a value."""
 
+import json
 import re
 from collections.abc import Collection
 from contextlib import closing
@@ -15,6 +16,7 @@ from headrace.table import types
 from headrace.table.batch import Batch
 from headrace.table.expressions import as_own_type
 from headrace.table.plan import Scan
+from headrace.table.syntax import walk
 from headrace.table.threads import prefetched
 from headrace.table.transforms import with_column
 
@@ -27,7 +29,7 @@ def fill(room: Room, table: str, scan: Scan, query: str) -> set[str]:
     if repeated := first_repeat(column.lower() for column in known):
         raise UsageError(f"SQL ignores case, so {table} cannot have {repeated!r} twice. Rename one")
     aliases = {column: f"c{index}" for index, column in enumerate(known)}
-    passing, selected = set(), []
+    passing, selected = set(), {}
     for column, type in known.items():
         value = aliases[column]
         is_named = re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", query)
@@ -37,18 +39,34 @@ def fill(room: Room, table: str, scan: Scan, query: str) -> set[str]:
             value = "NULL::VARCHAR"
         else:
             value = as_own_type(value, column, type)
-        selected.append(f"{value} AS {quoted(column)}")
+        selected[column] = f"{value} AS {quoted(column)}"
 
-    def select(batch: Batch) -> str:
-        columns = [batch.checked(column, _in_microseconds) for column in known]
-        room.db.register("_batch", pa.Table.from_arrays(columns, list(aliases.values())))
-        return f"SELECT {', '.join(selected)} FROM _batch"
+    def select(batch: Batch, names: Collection[str]) -> str:
+        columns = {aliases[name]: batch.checked(name, _in_microseconds) for name in names}
+        room.db.register("_batch", pa.Table.from_arrays(list(columns.values()), list(columns)))
+        return f"SELECT {', '.join(selected[name] for name in names)} FROM _batch"
 
-    room.execute(f"CREATE OR REPLACE TABLE {quoted(table)} AS {select(Batch.empty(scan.schema))}")
+    empty = select(Batch.empty(scan.schema), known)
+    room.execute(f"CREATE OR REPLACE TABLE {quoted(table)} AS {empty}")
+    used = _used(room, table, list(known), query)
     with closing(prefetched(scan.batches(), scan.interrupt)) as batches:
         for batch in batches:
-            room.execute(f"INSERT INTO {quoted(table)} {select(batch)}")
+            room.execute(f"INSERT INTO {quoted(table)} BY NAME {select(batch, used)}")
     return passing
+
+
+def _used(room: Room, table: str, columns: list[str], query: str) -> list[str]:
+    """The columns that the query reads, or all if DuckDB cannot plan it yet. At least one."""
+    [(text,)] = room.db.execute("SELECT json_serialize_plan(?)", [query]).fetchall()
+    if (plan := json.loads(text))["error"]:
+        return columns
+    indexes = {
+        column["index"]
+        for read in walk(plan, "function_data")
+        if (read["function_data"] or {}).get("table") == table
+        for column in read["column_indexes"]
+    }
+    return [name for index, name in enumerate(columns) if index in indexes] or columns[:1]
 
 
 def _in_microseconds(values: pa.Array) -> pa.Array:

@@ -7,10 +7,10 @@ import duckdb
 import pyarrow as pa
 
 from headrace.flow.errors import HeadraceError
-from headrace.table.threads import WORKERS
 
 _FILLING_MB = 64
 _WORKING_MB = 160
+_READING_MB = 40
 _MOST_MB = 1_280
 
 
@@ -19,12 +19,8 @@ class Room:
 
     def __init__(self, db: duckdb.DuckDBPyConnection) -> None:
         self.db, self._megabytes = db, 0
-        db.execute(
-            f"SET threads = {WORKERS}; SET allocator_flush_threshold = '8MB';"
-            "SET allocator_bulk_deallocation_flush_threshold = '16MB';"
-            # A checkpoint that runs out of memory could not be tried again.
-            "SET checkpoint_threshold = '1000TB'"
-        )
+        # A checkpoint that runs out of memory could not be tried again.
+        db.execute("SET checkpoint_threshold = '1000TB'")
         self._limit(_FILLING_MB)
 
     def keep_result(self, table: str, query: str, values: Mapping[str, Any]) -> None:
@@ -33,8 +29,8 @@ class Room:
         self.execute(f"CREATE TABLE {table} AS {query}", values)
         if any(type.id in ("list", "map", "struct") for type in self.db.table(table).types):
             # Reading them out cannot start over, and a list may be of any size.
+            self._limit(_READING_MB)
             self.execute(f"SELECT max(hash(*COLUMNS(*))) FROM {table}")
-        if self._megabytes > _WORKING_MB:
             self._limit(2 * self._megabytes)
 
     def execute(self, statement: str, values: Mapping[str, Any] | None = None) -> None:
