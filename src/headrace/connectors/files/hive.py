@@ -52,10 +52,18 @@ def values_in(path: str) -> dict[str, str | None]:
     >>> values_in("in/year=2024/city=K%C3%B6ln/a=b.csv")
     {'year': '2024', 'city': 'Köln'}
     """
-    pairs = [name.split("=", 1) for name in path.split("/")[:-1] if _is_partition(name)]
+    folders = (name.split("=", 1) for name in path.split("/")[:-1] if _is_partition(name))
+    pairs = [(_plain(name), None if value == NULL else _plain(value)) for name, value in folders]
     if repeated := first_repeat(column for column, _ in pairs):
         raise HeadraceError(f"{path} lies in two folders that give a value for {repeated!r}")
-    return {unquote(column): None if value == NULL else unquote(value) for column, value in pairs}
+    return dict(pairs)
+
+
+def _plain(escaped: str) -> str:
+    try:
+        return unquote(escaped, errors="strict")
+    except UnicodeDecodeError:  # so it was never escaped, as in sale=50%DE
+        return escaped
 
 
 def columns_of(paths: Iterable[str], stated: Mapping[str, Type]) -> pa.RecordBatch:
