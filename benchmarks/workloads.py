@@ -57,11 +57,18 @@ def workloads(rows):
         for name, (type, sql) in _MIXED.items()
     }
     long = {"id": _MIXED["id"], "body": ("text", "repeat(md5(n::text) || E', \"and\"\\n', 250)")}
+    item = "jsonb_build_object('sku', 's' || (n + i) % 500, 'quantity', i)"
+    order = (
+        "jsonb_build_object('customer', jsonb_build_object('name', 'user' || n, 'address', "
+        "jsonb_build_object('city', 'c' || n % 100, 'zip', n % 99999)), "
+        f"'items', (SELECT jsonb_agg({item}) FROM generate_series(1, n % 5) i))"
+    )
     return [
         Workload("mixed", rows, _MIXED),
         Workload("small", 100, _MIXED),
         Workload("wide", rows // 10, {f"c{n}": _KINDS[n % len(_KINDS)] for n in range(200)}),
         Workload("long_text", rows // 50, long),
         Workload("sparse", rows, sparse | {"id": _MIXED["id"]}),
+        Workload("nested", rows // 2, {"id": _MIXED["id"], "body": ("jsonb", order)}),
         Workload("tenfold", rows * 10, _MIXED),
     ]
