@@ -6,6 +6,7 @@ from pathlib import Path
 import openpyxl
 import pandas as pd
 import pytest
+import xlsxwriter
 import xlwt
 from odf import number, opendocument
 
@@ -112,6 +113,18 @@ def test_which_sheet_is_read():
     assert read("a.xlsx", sheet="Data").rows == read("a.xlsx", sheet="2").rows == ROWS
     with pytest.raises(hr.StepError, match="Did you mean 'data'"):
         read("a.xlsx", sheet="date")
+
+
+@pytest.mark.parametrize("is_1904", [False, True])
+@pytest.mark.parametrize("format", [14, 31, 71, 81, '[=0]"";dd/mm/yyyy', "[<1]h:mm;d mmm yy"])
+def test_a_cell_that_shows_a_date_is_one(format, is_1904):
+    with xlsxwriter.Workbook("a.xlsx", {"date_1904": is_1904}) as book:
+        sheet, style = book.add_worksheet(), book.add_format({"num_format": format})
+        sheet.write_row(0, 0, ["v", "w", "n"])
+        sheet.write_row(1, 0, [date(2024, 1, 31), datetime(2024, 1, 31, 10, 30)], style)
+        sheet.write(1, 2, 45322)
+    expected = {"v": date(2024, 1, 31), "w": datetime(2024, 1, 31, 10, 30), "n": 45322}
+    assert read("a.xlsx").rows == [expected]
 
 
 def test_errors_totals_and_formulas_are_pointed_out():

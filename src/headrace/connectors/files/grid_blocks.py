@@ -22,7 +22,13 @@ _TOTALS = {
     *("gesamtsumme", "total général", "total general", "totale", "totaal", "somme", "suma"),
     *("итого", "合计", "合計"),
 }
-_DATE_WORDS = ("date", "day", "datum", "at")
+_DATE_WORDS = {
+    *("date", "day", "datum", "fecha", "birthday", "birthdate", "dob", "born", "deadline"),
+    *("datetime", "timestamp", "dt"),
+}
+_LAST_DATE_WORDS = {
+    *("at", "on", "since", "until", "from", "to", "start", "end", "due", "expiry", "expires"),
+}
 _NOTE = r"(?i)[*#†©(\[`]|(?:source|notes?|quelle)\b|\S+ \S+ \S+|[^:]+: "
 
 
@@ -105,8 +111,13 @@ class Grid:
 
 
 def _is_date_name(name: str) -> bool:
-    words = name.lower().replace("_", " ").split() or [""]
-    return words[0] == "date" or words[-1] in _DATE_WORDS
+    """
+    >>> [_is_date_name(name) for name in ("OrderDate", "shipped", "ordered_on", "zip")]
+    [True, True, True, False]
+    """
+    *others, last = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()) or [""]
+    is_event = last.endswith(("ed", "date", "datum")) and not last.endswith("eed")
+    return is_event or last in _LAST_DATE_WORDS or not _DATE_WORDS.isdisjoint([*others, last])
 
 
 def _may_be_serial_dates(name: str, cells: Cells) -> bool:

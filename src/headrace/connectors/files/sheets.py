@@ -25,7 +25,13 @@ from python_calamine import (
 )
 
 from headrace.connectors.files.compression import HIGHEST_RATIO
-from headrace.connectors.files.sheet_codes import may_hide_codes, padded_cells, shown
+from headrace.connectors.files.sheet_codes import (
+    day_zero,
+    may_hide_codes,
+    shown,
+    shows_date,
+    telling_formats,
+)
 from headrace.connectors.files.sheet_parts import parts_hold
 from headrace.connectors.files.source import Bytes
 from headrace.flow.context import Context
@@ -38,6 +44,7 @@ LARGEST_WORKBOOK = 2 << 30
 ALWAYS_UNPACKED = 32 << 20
 
 _BATCH_CELLS = 200_000
+_MOST_DAYS = 2_957_000  # in the year 9999
 _SHEETS = r"xl/worksheets/.*\.xml"
 _FORMULA = re.compile(rb"<f[ >]")
 _UNCALCULATED = re.compile(rb'<f>(?<!t="str"><f>)[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
@@ -64,7 +71,7 @@ def sheet_of(data: Bytes, wanted: str | None, context: Context) -> Sheet:
                 wanted = book.sheet_names[int(wanted) - 1]
             sheet = _loaded(book, require(wanted, book.sheet_names, "sheet", data.name))
         others = [name for name in book.sheet_names if name != sheet.name]
-        columns = _columns(sheet, padded_cells(data, sheet.name), context) if sheet.height else []
+        columns = _columns(sheet, data, context) if sheet.height else []
         _report_codes(data, columns, context)
         if any(c.has_gaps for c in columns) and parts_hold(data, _SHEETS, _UNCALCULATED):
             context.notice(
@@ -155,15 +162,16 @@ def _loaded(book: CalamineWorkbook, name: str) -> CalamineSheet:
 
 
 class _Column:
-    def __init__(self, padded: Mapping[int, str]) -> None:
-        self._padded, self._rows = padded, 0
+    def __init__(self, formats: Mapping[int, str], data: Bytes) -> None:
+        self._formats, self._rows = formats, 0
+        self._day_zero = day_zero(data) if formats else datetime.min
         self.first_code: tuple[int, int, str] | None = None
         self.fractions = self.has_gaps = False
         self._parts: list[pa.Array] = []
         self.kinds: set[type] = set()
 
     def add(self, values: Sequence[Any]) -> None:
-        if self._padded:
+        if self._formats:
             values = [self._as_shown(row, value) for row, value in enumerate(values, self._rows)]
         self._rows += len(values)
         kinds = set(map(type, values)) - {type(None)}
@@ -180,9 +188,15 @@ class _Column:
         self._parts.append(text)
 
     def _as_shown(self, row: int, value: Any) -> Any:
-        if row not in self._padded or type(value) not in (int, float) or value < 0 or value % 1:
+        format = self._formats.get(row)
+        if format is None or type(value) not in (int, float) or value < 0:
             return value
-        code = shown(number := int(Decimal(repr(value))), self._padded[row])
+        if shows_date(value, format) and value < _MOST_DAYS:
+            moment = self._day_zero + timedelta(milliseconds=round(value * 86_400_000))
+            return moment if value % 1 else moment.date()
+        if value % 1:
+            return value
+        code = shown(number := int(Decimal(repr(value))), format)
         if code is None or code == str(number):
             return value
         self.first_code = self.first_code or (row, number, code)
@@ -198,12 +212,11 @@ class _Column:
         return pa.chunked_array(parts, pa.string())
 
 
-def _columns(
-    sheet: CalamineSheet, padded: Mapping[int, Mapping[int, str]], context: Context
-) -> list[_Column]:
+def _columns(sheet: CalamineSheet, data: Bytes, context: Context) -> list[_Column]:
+    formats = telling_formats(data, sheet.name)
     rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True)
     _, left = sheet.start or (0, 0)
-    columns = [_Column(padded.get(left + n, {})) for n in range(sheet.width)]
+    columns = [_Column(formats.get(left + n, {}), data) for n in range(sheet.width)]
     while batch := list(islice(rows, _BATCH_CELLS // sheet.width + 1)):
         context.checkpoint()
         # Rows may begin with the empty columns that lie before the table.
