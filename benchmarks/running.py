@@ -31,6 +31,7 @@ def races(server, folder, rounds):
         ]
         results.append(race(f"{STORED_RUNS:,} runs in {name}", runners, rounds))
         print(f"  history of a step       {history_of_a_step(rounds) * 1000:7.2f} ms")
+        print(f"  checkpoint of a slice   {checkpoint_of_a_slice(rounds) * 1000:7.2f} ms")
         waits = waits_in_queue(folder)
         print(
             f"  from submit to a step   {statistics.median(waits):7.2f} s, at most {max(waits):.2f}"
@@ -66,6 +67,17 @@ def history_of_a_step(rounds):
         return time.perf_counter() - start
 
     return statistics.median(seconds("chain") - seconds(False) for _ in range(rounds)) / _STEPS
+
+
+def checkpoint_of_a_slice(rounds, count=200):
+    """Of 100 numbers."""
+
+    def seconds(checkpoint):
+        start = time.perf_counter()
+        hr.each_slice(100, sum, checkpoint=checkpoint).run(range(100 * count))
+        return time.perf_counter() - start
+
+    return statistics.median(seconds("sums") - seconds(None) for _ in range(rounds)) / count
 
 
 def waits_in_queue(folder, count=20):

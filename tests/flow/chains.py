@@ -104,6 +104,8 @@ def followed() -> object:
     assert_type(hr.route(half, otherwise=repr).run(None), float | str)
     assert_type((parse >> (lambda some: len(some))).run("1"), int)
     assert_type((parse >> hr.each_slice(2, total, checkpoint="a")).run("1"), list[int])
+    assert_type((parse >> hr.store("a") >> hr.each(half)).run("1"), list[float])
+    assert_type((parse >> hr.store("a", returns="count")).run("1"), int)
     assert_type(hr.sequence(half, pair).run(1), tuple[int, ...])
     assert_type(hr.when(is_even, fetched).run(1), int | bytes)
     assert_type(hr.when(is_even, fetched).otherwise(maybe).run(1), bytes | str | None)

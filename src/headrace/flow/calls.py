@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import dis
 import inspect
-import os
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import cached_property, partial, reduce
-from importlib import import_module
 from inspect import Parameter
-from queue import SimpleQueue
 from types import (
     BuiltinFunctionType,
     CoroutineType,
@@ -20,13 +17,11 @@ from types import (
     SimpleNamespace,
     UnionType,
 )
-from typing import TYPE_CHECKING, Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from headrace.flow.context import Context
-from headrace.flow.errors import Cancelled, UsageError, excerpt
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
+from headrace.flow.errors import UsageError, excerpt
+from headrace.flow.executors import in_executor
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _ANY_NUMBER = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -87,8 +82,7 @@ class Call:
             named |= {p.name: value for p, value in zip(self.values, arguments, strict=False)}
             arguments = ()
         if context.executor and not self._is_async:
-            errand = _Errand(self._portable(context.executor), arguments, named)
-            result = _in_executor(context.executor, errand, context)
+            result = in_executor(context.executor, self.function, arguments, named, context.scope)
         elif context.scope.timed and not self._is_async:
             result = context.scope.abandonable(partial(self.function, *arguments, **named))
         else:
@@ -122,56 +116,11 @@ class Call:
     def _is_async(self) -> bool:
         return inspect.iscoroutinefunction(self.function)
 
-    def _portable(self, executor: Executor) -> Callable[..., Any]:
-        """Pickle finds a function by its name, which `@step` has given to the step."""
-        module, name = (getattr(self.function, n, "") for n in ("__module__", "__qualname__"))
-        found = getattr(sys.modules.get(module), name, None)
-        is_decorated = getattr(found, "function", None) is self.function
-        # A cluster's workers do not have the script. They are sent the function's code.
-        is_unknown = module == "__main__" and type(executor).__module__.startswith("distributed")
-        if is_unknown or not is_decorated:
-            return self.function
-        return partial(_call_decorated, module, name)
-
-
-class _Errand:
-    """A call that an executor cannot look into.
-
-    Dask would take a list or a tuple for a graph of tasks, and two equal calls for one.
-    """
-
-    def __init__(
-        self, function: Callable[..., Any], arguments: Sequence[Any], named: dict[str, Any]
-    ) -> None:
-        self._call = partial(function, *arguments, **named)
-
-    def __call__(self) -> Any:
-        return self._call()
-
-    def __dask_tokenize__(self) -> str:
-        return os.urandom(16).hex()
-
-
-def _call_decorated(module: str, name: str, /, *arguments: Any, **named: Any) -> Any:
-    return getattr(import_module(module), name).function(*arguments, **named)
-
 
 def settled(coroutine: Any, context: Context) -> Any:
     from headrace.flow.loop import awaited  # asyncio takes 25 ms to load
 
     return awaited(coroutine, context)
-
-
-def _in_executor(executor: Executor, errand: _Errand, context: Context) -> Any:
-    changes: SimpleQueue[object] = SimpleQueue()
-    future = executor.submit(errand)
-    future.add_done_callback(changes.put)
-    with context.scope.watching(lambda: changes.put(None)):
-        while not future.done():
-            if context.scope.cancelled and (future.cancel() or context.scope.expired):
-                raise Cancelled
-            changes.get()
-    return future.result()
 
 
 def is_config(hint: Any) -> bool:

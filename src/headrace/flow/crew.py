@@ -130,7 +130,7 @@ class Crew:
                     index, result = done.get()
                     if index >= 0:
                         ready[index if ordered else given] = result
-                        while given in ready and not (self._halted and self._must_stop()):
+                        while given in ready and not (self._halted and scope.cancelled):
                             yield ready.pop(given)
                             given += 1
         finally:
@@ -149,9 +149,6 @@ class Crew:
             raise Cancelled
         if source_error:
             raise source_error
-
-    def _must_stop(self) -> bool:
-        return self._context.scope.cancelled
 
     def _on_change(self) -> None:
         scope = self._context.scope

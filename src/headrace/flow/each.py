@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, over
 
 from headrace.flow.elements import Kind, PerElement
 from headrace.flow.errors import whole_number
+from headrace.flow.executors import size_of
 from headrace.flow.names import UnknownNameError
-from headrace.flow.pace import Pace, size_of
+from headrace.flow.pace import Pace
 from headrace.flow.slices import Recovery
 from headrace.flow.step import Async, D, Plain, Step, as_step
 

@@ -19,11 +19,13 @@ from headrace.flow.containers import unpacked
 from headrace.flow.context import Context
 from headrace.flow.crew import Crew, in_turn
 from headrace.flow.errors import StepError, blame, excerpt
+from headrace.flow.executors import process_pool
+from headrace.flow.going_on import past_failures, surviving
 from headrace.flow.identities import Identity
-from headrace.flow.pace import Pace, RateLimit, process_pool
+from headrace.flow.pace import Pace, RateLimit
 from headrace.flow.rejects import catching
 from headrace.flow.scope import Scope
-from headrace.flow.slices import Checkpointed, Key, Recovery, past_failures, surviving
+from headrace.flow.slices import Checkpointed, Key, Recovery
 from headrace.flow.step import Function, Step
 from headrace.flow.streams import Deferred, Stream
 

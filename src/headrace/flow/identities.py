@@ -92,8 +92,8 @@ class _Exact:
         if isinstance(value, type | ModuleType):
             return f"name({getattr(value, '__qualname__', value.__name__)})"
         if is_dataclass(value) and not isinstance(value, Deferred):
-            parts = [getattr(value, one.name, None) for one in fields(value)]
-            return kind.__qualname__ + content(parts)
+            parts = [content(getattr(value, one.name, None)) for one in fields(value)]
+            return f"{kind.__qualname__}({', '.join(parts)})"
         return kind.__qualname__ + self._of_object(value)
 
     def _of_object(self, value: Any) -> str:

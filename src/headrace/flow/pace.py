@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError, amount, whole_number
@@ -37,32 +34,6 @@ class Pace:
             raise UsageError(
                 f"executor is 'processes' or a concurrent.futures executor, not {self.executor!r}"
             )
-
-
-def size_of(executor: object) -> int:
-    """No executor tells its size in public. Dask's has the threads of its cluster."""
-    client = getattr(executor, "_client", None)
-    threads = sum(client.nthreads().values()) if client and hasattr(client, "nthreads") else 0
-    return threads or getattr(executor, "_max_workers", None) or os.cpu_count() or 1
-
-
-def process_pool(size: int, stack: ExitStack) -> Executor:
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    def shut_down() -> None:
-        # Unlike a thread, a process that a timeout gave up on can be ended.
-        processes: Mapping[int, Any] = getattr(pool, "_processes", None) or {}
-        for process in (
-            list(processes.values()) if getattr(pool, "_pending_work_items", None) else ()
-        ):
-            process.terminate()
-        pool.shutdown(cancel_futures=True)
-
-    # A fork would copy the locks that other threads hold.
-    pool = ProcessPoolExecutor(size, get_context("spawn"))
-    stack.callback(shut_down)
-    return pool
 
 
 class RateLimit:

@@ -1,4 +1,4 @@
-"""How `each_slice` cuts a collection, finds the slices of earlier runs, and gets past a failure."""
+"""How `each_slice` cuts a collection when it has a checkpoint, and finds earlier runs' slices."""
 
 from __future__ import annotations
 
@@ -6,27 +6,24 @@ import sys
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from headrace.flow.base import Base, checked_name
 from headrace.flow.checkpoints import Checkpoint, Purpose, Slice, keepers
 from headrace.flow.context import Context
-from headrace.flow.errors import StepError, UsageError, blame, excerpt, together
+from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.identities import digest, fingerprint
-from headrace.flow.state import Counts, Status, lock
+from headrace.flow.state import Status
 from headrace.flow.step import Function
 from headrace.flow.streams import Stream
 
 Key = Callable[[Any], object] | None
 """Gives what an element is known by, if that is not all of it."""
 
-# The rest are counted, since each error keeps its slice in memory.
-_MOST_FAILURES = 20
 # So short that the store cannot be asked whether it has seen some value.
 _HEAD_BYTES = 3
 
@@ -164,48 +161,3 @@ def _purpose(name: str, inner: Base) -> Purpose:
     modules = (getattr(getattr(one, "func", one), "__module__", None) for one in own)
     files = (getattr(sys.modules.get(m or ""), "__file__", None) for m in (*modules, "__main__"))
     return Purpose(name, ", ".join(work), str(Path(next(filter(None, files), ".")).absolute()))
-
-
-class _Failed(NamedTuple):
-    error: StepError
-
-
-def surviving(
-    function: Callable[[Any], Any], locate: Callable[[Exception, int, Any], StepError], item: Any
-) -> Any:
-    """For an item that begins with its position."""
-    try:
-        return function(item)
-    except Exception as error:
-        failure = locate(error, item[0], item)
-        if isinstance(failure.__cause__, UsageError):  # no slice is at fault
-            raise
-        return _Failed(failure)
-
-
-def past_failures(results: Stream, context: Context, *, leaves_gaps: bool) -> Stream:
-    """The other results, and then the failures as one error. A gap is None."""
-    failures: list[StepError] = []
-    failed = total = 0
-    try:
-        with closing(results):
-            for result in results:
-                total += 1
-                if type(result) is not _Failed:
-                    yield result
-                    continue
-                failed += 1
-                if failed <= _MOST_FAILURES:
-                    failures.append(result.error)
-                    context.log.warning("going on after %s", result.error.reason)
-                if leaves_gaps:
-                    yield None
-    except Exception as error:
-        failures.insert(0, blame(context.state.name, error))
-    finally:
-        with lock:
-            counted = zip(context.state.tally, Counts(done=-failed, failed=failed), strict=True)
-            context.state.tally = list(map(sum, counted))
-    if failures:
-        failures[-1].reason += f" ({failed:,} of {total:,} slices failed)" * bool(failed)
-        raise together(sorted(failures, key=lambda failure: failure.element))

@@ -11,7 +11,7 @@ from headrace.flow.errors import HeadraceError
 from headrace.runs.database import Database, StoreError
 from headrace.runs.machine import LEASE_SECONDS, is_gone, machine
 
-PATIENCE_SECONDS = 600.0
+_LONGEST_WAIT_SECONDS = 600
 _POLL_SECONDS = 0.1
 _BEAT_SECONDS = 2
 _WANTED_SECONDS = 5
@@ -32,12 +32,12 @@ class Lease:
 
     def take(self, columns: dict[str, Any], context: Context) -> bool:
         """Whether it had to wait. `columns` are for a checkpoint that is new."""
-        end, has_waited = time.monotonic() + PATIENCE_SECONDS, False
+        end, has_waited = time.monotonic() + _LONGEST_WAIT_SECONDS, False
         while other := self._try(columns, context.run.id):
             if time.monotonic() > end:
                 raise HeadraceError(
                     f"run {other} still has the checkpoint {self._name!r} after "
-                    f"{PATIENCE_SECONDS:g} s. Try again when it has ended"
+                    f"{_LONGEST_WAIT_SECONDS} s. Try again when it has ended"
                 )
             context.notice(f"waiting for run {other}, which has the checkpoint {self._name!r}")
             context.sleep(_POLL_SECONDS)

@@ -40,22 +40,20 @@ class StoredCheckpoint:
         self._id = digest(json.dumps([purpose.name, purpose.work, owner])).hex()
         self._lease = Lease(self._database, self._id, self._name)
         self._met: set[str] = set()
-        self._has_waited = self._lease.take({"name": self._name, **owner}, context)
-        self._is_opened = False
+        has_waited = self._lease.take({"name": self._name, **owner}, context)
+        context.session.resources.callback(self._lease.let_lapse)
+        if not has_waited:  # what a completed run left is only for those that overlapped it
+            with self._database.transaction():
+                forget_slices(self._store, Where("checkpoint = ? AND spent = 1", (self._id,)))
+        self._tell_what_it_has()
 
     def attempted(self, collection: str) -> Iterator[tuple[Slice, bool]]:
-        if not self._is_opened:
-            self._is_opened = True
-            self._open()
         sql = f"SELECT {_COLUMNS}, done FROM slices WHERE checkpoint = ? AND collection = ?"
         for row in self._database.rows(sql, self._id, collection):
             is_done = row.pop("done")
             yield Slice(**row), bool(is_done)
 
-    def _open(self) -> None:
-        if not self._has_waited:  # what a completed run left is only for those that overlapped it
-            with self._database.transaction():
-                forget_slices(self._store, Where("checkpoint = ? AND spent = 1", (self._id,)))
+    def _tell_what_it_has(self) -> None:
         held = self._database.rows(
             "SELECT id, count(*) AS slices FROM checkpoints JOIN slices ON checkpoint = id "
             "WHERE name = ? AND done = 1 GROUP BY id",
@@ -63,8 +61,8 @@ class StoredCheckpoint:
         )
         if count := sum(row["slices"] for row in held if row["id"] == self._id):
             self._context.notice(
-                f"the checkpoint {self._name!r} has slices that are done, and those are skipped: "
-                f"{count:,}. To do them again: headrace runs forget {quote(self._name)}"
+                f"skipping what the checkpoint {self._name!r} has as done: {count:,} "
+                f"slice{'s' * (count > 1)}. To start over: headrace runs forget {quote(self._name)}"
             )
         elif held:
             self._context.notice(
@@ -97,7 +95,8 @@ class StoredCheckpoint:
         try:
             result = work(context.but(attempt=max(attempt, context.attempt), own_receipts=receipts))
             if isinstance(result, GeneratorType):  # its work is done only once it has been read
-                result = iter(list(result))
+                with context.state.blamed():
+                    result = iter(list(result))
             kept = packed(result, context)
         except Exception as error:
             end(None, shortened(context.mask(blame(context.state.name, error).reason)))
@@ -135,7 +134,6 @@ class StoredCheckpoint:
             _patiently(write)
 
     def close(self, *, forget: bool) -> None:
-        self._lease.let_lapse()
         receipts = self._context.session.receipts
         if isinstance(receipts, RunReceipts):
             # Or a kill in between would have a retry do every slice again.

@@ -117,8 +117,8 @@ class History(Middleware):
                     if self._store.move(this_attempt(run), run.status, **outcome):
                         self._store.save_steps(run, range(len(run.steps)))
                         note_syncs(self._store, run)
-                    for change in self._receipts.with_the_end:
-                        change()
+                        for change in self._receipts.with_the_end:
+                            change()
                 return self._forget_old(run)
             time.sleep(_BEAT_SECONDS)
         return None
