@@ -21,7 +21,7 @@ from headrace.flow.crew import Crew, in_turn
 from headrace.flow.errors import StepError, blame, excerpt
 from headrace.flow.executors import process_pool
 from headrace.flow.going_on import past_failures, surviving
-from headrace.flow.identities import Identity
+from headrace.flow.identities import Identity, fingerprint
 from headrace.flow.pace import Pace, RateLimit
 from headrace.flow.rejects import catching
 from headrace.flow.scope import Scope
@@ -83,6 +83,8 @@ class PerElement(Step[Any, Any], Generic[A, B]):
         if isinstance(value, Deferred):
             return value.per_element(self, context)
         items, rebuild = unpacked(value, self.kind)
+        if self.recovery.checkpoint and isinstance(items, set | frozenset):
+            items = sorted(items, key=fingerprint)  # its own order differs from process to process
         if isinstance(items, Sized) and not context.element:
             context.state.total = -(-len(items) // self.size)
         if rebuild is None or context.node in context.session.streamed:
