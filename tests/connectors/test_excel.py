@@ -145,7 +145,7 @@ def test_xls_and_ods_are_read_but_not_written():
         sheet.write(1, index, value)
     book.save("a.xls")
     assert read("a.ods").rows == read("a.xls").rows == rows
-    with pytest.raises(hr.StepError, match="only read"):
+    with pytest.raises(hr.UsageError, match="not written to"):
         (hr.read(rows) >> hr.write("b.xls")).run()
 
 

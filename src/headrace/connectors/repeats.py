@@ -14,7 +14,7 @@ def note_commit(target: str, context: Context) -> None:
     if context.receipts.outlive_the_process:
         with context.session.once("commits", Lock):
             steps = {**_steps(target, context), context.state.name: context.run.attempt}
-            context.receipts.keep(f"commits to {target}", steps)
+            context.receipts.keep(_occasion(target, context), steps)
 
 
 def refuse_if_stranger(target: str, context: Context) -> None:
@@ -28,4 +28,9 @@ def refuse_if_stranger(target: str, context: Context) -> None:
 
 
 def _steps(target: str, context: Context) -> dict[str, int]:
-    return dict(context.receipts.find(f"commits to {target}") or {})
+    return dict(context.receipts.find(_occasion(target, context)) or {})
+
+
+def _occasion(target: str, context: Context) -> str:
+    """A slice with a checkpoint has its own, since a retry does not come by it again."""
+    return f"{context.receipts.owner} commits to {target}"

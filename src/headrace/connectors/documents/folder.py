@@ -11,6 +11,7 @@ from headrace.connectors.documents.keys import file_name
 from headrace.connectors.location import Location
 from headrace.connectors.locks import locked_draft
 from headrace.flow.context import Context
+from headrace.table.temporary import named
 
 # Most of the time is a wait for the disk, which serves the files that wait together at once.
 _WRITERS = 16
@@ -49,7 +50,8 @@ class _Folder(Store):
     @contextmanager
     def _locked(self) -> Iterator[int]:
         """The folder's descriptor."""
-        with locked_draft(self._folder / "documents", self._lock_timeout, self._context):
+        lock = locked_draft(self._folder / "documents", self._lock_timeout, self._context)
+        with lock, named(self._folder):
             folder = os.open(self._folder, os.O_RDONLY)
             try:
                 yield folder

@@ -7,7 +7,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
+from headrace.connectors import silence
 from headrace.connectors.documents.contract import Documents, RedisOptions, Store
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
@@ -35,7 +38,9 @@ def opened(location: Location, options: RedisOptions, context: Context) -> Itera
     if number and not number.isdecimal():  # the client would take database 0
         raise UsageError(f"{location} must end in the number of a database, or in none")
     try:
-        with redis.Redis.from_url(location.text, socket_timeout=60) as client:
+        # No retry: after a lost answer, `add` would take its own keys for repeats.
+        waits = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], silence.SECONDS)
+        with redis.Redis.from_url(location.text, retry=Retry(NoBackoff(), 0), **waits) as client:
             yield _Redis(client, f"{options.table}:")
     except redis.RedisError as error:
         raise HeadraceError(f"{location}: {error}") from error

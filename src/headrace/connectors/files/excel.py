@@ -1,19 +1,17 @@
 """Workbooks. A sheet is a grid, and is understood as a CSV file is."""
 
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.contract import Load
 from headrace.connectors.files.format import FileOptions, Inferring, Output, Stored, Writer
 from headrace.connectors.files.grid import SAMPLE_ROWS, GridOptions, Row, heading_of
 from headrace.connectors.files.grid_blocks import Grid
 from headrace.connectors.files.sheets import Sheet, has_formulas, sheet_names, sheet_of
 from headrace.connectors.files.source import Bytes
-from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import listed
@@ -95,11 +93,7 @@ class Excel(Inferring):
 
 class OtherWorkbook(Excel):
     name = "spreadsheet"
-
-    def begin(
-        self, location: Location, options: Any, context: Context
-    ) -> AbstractContextManager[Load]:
-        raise UsageError(f"the format of {location} is only read. Write to an .xlsx file")
+    modes = ()
 
 
 class _Reader:

@@ -22,6 +22,7 @@ from headrace.flow.errors import HeadraceError, UsageError
 from headrace.table.batch import Batch
 from headrace.table.plan import Scan
 from headrace.table.rejects import sifted
+from headrace.table.temporary import named
 from headrace.table.threads import mapped, prefetched
 
 if TYPE_CHECKING:
@@ -36,8 +37,9 @@ def begin(format: Format, location: Location, options: Any, context: Context) ->
             refuse_storage_options(location, options.storage)
             if options.key or by:
                 raise UsageError(f"{name} is a stream, so it takes no key and no partition_by")
-            stream = stack.enter_context(opened_stream(location, "wb", sys.stdout))
             name = "stdout" if location.text == "-" else name
+            stack.enter_context(named(name))
+            stream = stack.enter_context(opened_stream(location, "wb", sys.stdout))
             yield _StreamLoad(format, name, options, context, stack, stream)
             return
         store, path = store_of(location, options.storage)

@@ -76,8 +76,9 @@ class Bucket(Remote):
         yield from map(self._entry, filter(_is_file, infos))
 
     def stamp(self, entry: Entry) -> str:
+        """With its size, since an upload that was cut short may be there under the same."""
         with self.explained(entry.path):
-            return str(self.metadata(entry.path).get(STAMP, entry.version))
+            return f"{self.metadata(entry.path).get(STAMP, entry.version)} {entry.size}"
 
     def metadata(self, path: str) -> Mapping[str, str]:
         return self.fs.info(path).get("metadata") or {}
@@ -123,8 +124,9 @@ class _Spooled(Draft):
         self._file.write(data)
 
     def seal(self) -> str:
+        size = self._file.tell()
         self._file.seek(0)
-        return self._stamp
+        return f"{self._stamp} {size}"
 
     def commit(self, replaced: Entry | None) -> None:
         # It has no other name, so that not even a kill leaves it behind.

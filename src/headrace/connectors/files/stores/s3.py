@@ -82,14 +82,15 @@ class _Upload(Draft):
 
     def __init__(self, s3: S3, path: str) -> None:
         self._s3, self._path, self._stamp = s3, path, new_stamp()
-        self._waiting = bytearray()
+        self._waiting, self._size = bytearray(), 0
         self._id: str | None = None
         self._parts: list[dict[str, Any]] = []
         self._under_way: deque[Future[dict[str, Any]]] = deque()
         self._pool = ThreadPoolExecutor(_PARTS_UNDER_WAY, "headrace-upload")
 
     def write(self, data: Any) -> None:
-        self._waiting += memoryview(data)
+        self._waiting += (added := memoryview(data))
+        self._size += added.nbytes
         while len(self._waiting) > (size := PART_BYTES * (1 + self._sent // _PARTS_OF_ONE_SIZE)):
             self._send(size)
 
@@ -99,24 +100,37 @@ class _Upload(Draft):
             self._wait_until(0)
             self._pool.shutdown()
             self.can_wait = True
-        return self._stamp
+        return f"{self._stamp} {self._size}"
 
     def commit(self, replaced: Entry | None) -> None:
-        condition = {"IfMatch": f'"{replaced.version}"'} if replaced else {"IfNoneMatch": "*"}
-        condition = condition if self._s3.conditional else {}
         if self._id:
             whole = {"UploadId": self._id, "MultipartUpload": {"Parts": self._parts}}
-            self._s3.call("complete_multipart_upload", self._path, **whole, **condition)
+            self._s3.call("complete_multipart_upload", self._path, **whole, **self._over(replaced))
             self._id = None
-        else:
-            body, metadata = bytes(self._waiting), {STAMP: self._stamp}
-            self._s3.call("put_object", self._path, Body=body, Metadata=metadata, **condition)
+            return
+        try:
+            self._put(replaced)
+        except HeadraceError:
+            # Some servers keep as much as had come when a connection broke, and refuse the retry.
+            now = self._s3.entry(self._path)
+            if not now or self._s3.metadata(self._path).get(STAMP) != self._stamp:
+                raise
+            if now.size != self._size:
+                self._put(now)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
         if self._id:
             with suppress(HeadraceError):  # what ended the load says more
                 self._s3.call("abort_multipart_upload", self._path, UploadId=self._id)
+
+    def _put(self, replaced: Entry | None) -> None:
+        whole = {"Body": bytes(self._waiting), "Metadata": {STAMP: self._stamp}}
+        self._s3.call("put_object", self._path, **whole, **self._over(replaced))
+
+    def _over(self, replaced: Entry | None) -> dict[str, str]:
+        condition = {"IfMatch": f'"{replaced.version}"'} if replaced else {"IfNoneMatch": "*"}
+        return condition if self._s3.conditional else {}
 
     @property
     def _sent(self) -> int:

@@ -85,6 +85,10 @@ class Sftp(Remote):
             except TimeoutError:
                 self.fs.client.close()
                 raise TimeoutError(f"no answer came in {self.options.timeout:g} s") from None
+            except OSError as error:
+                if error.args == ("Failure",):  # the protocol has no code for a full disk
+                    raise OSError("the server failed, as it does when its disk is full") from error
+                raise
 
     def entry(self, path: str) -> Entry | None:
         with self.turn(path) as ftp, suppress(FileNotFoundError):
