@@ -143,13 +143,14 @@ class Bound:
         return from_numpy(mask)
 
     def _explained(self, batch: Batch, rows: pa.Table, failing: pa.Array) -> Iterator[DataError]:
-        """DuckDB tells why only for one row at a time, so that is asked only for the first ones."""
+        """DuckDB tells why for one row at a time, so that is asked only for the first values."""
         errors = self.errors(batch, "fails", failing)
         for index, error in zip(pc.indices_nonzero(failing).to_pylist(), errors, strict=True):
-            if error.place not in self._causes and len(self._causes) < _MOST_EXPLAINED:
+            values = error.place if "…" in error.reason else error.reason  # unless they are cut
+            if values not in self._causes and len(self._causes) < _MOST_EXPLAINED:
                 found = next(searched_refusals(self._tried, rows.slice(index, 1)), None)
-                self._causes[error.place] = f": {found[1]}" if found else ""
-            yield DataError(error.reason + self._causes.get(error.place, ""), error.place)
+                self._causes[values] = f": {found[1]}" if found else ""
+            yield DataError(error.reason + self._causes.get(values, ""), error.place)
 
     def _tried(self, rows: pa.Table) -> None:
         try:
