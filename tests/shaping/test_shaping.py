@@ -12,7 +12,7 @@ import pytest
 
 import headrace as hr
 from headrace.connectors.files import text as text_files
-from headrace.shaping import room
+from headrace.table import room
 
 
 def rows(text, *steps, format="csv"):

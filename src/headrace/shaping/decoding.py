@@ -55,10 +55,8 @@ def decoded(scan: Scan, names: Sequence[str], context: Context, *, strict: bool)
 
 class _Decoder:
     def __init__(self, schema: pa.Schema, names: Sequence[str], strict: bool) -> None:
-        self._types, self._strict = (
-            {name: types.Type.of(schema.field(name)) for name in names},
-            strict,
-        )
+        self._types = {name: types.Type.of(schema.field(name)) for name in names}
+        self._strict = strict
         self._records = JsonLinesOptions().reader()
         self._openers: dict[str, str] = {}
         self.evidence = dict.fromkeys(names, Evidence())

@@ -11,11 +11,11 @@ import pyarrow as pa
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import first_repeat, quoted
-from headrace.shaping.room import Room
 from headrace.table import types
 from headrace.table.batch import Batch
 from headrace.table.expressions import as_own_type
 from headrace.table.plan import Scan
+from headrace.table.room import Room
 from headrace.table.syntax import walk
 from headrace.table.threads import prefetched
 from headrace.table.transforms import with_column

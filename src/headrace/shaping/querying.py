@@ -96,8 +96,8 @@ class _Queried(Table):
         from headrace.connectors.databases.duckdb import source
         from headrace.connectors.databases.reader import QueryOptions, Selection
         from headrace.shaping.query_tables import fill, with_long_numbers
-        from headrace.shaping.room import Room
         from headrace.table.duck import complaint, scratch
+        from headrace.table.room import Room
 
         with scratch() as db:
             room = Room(db)

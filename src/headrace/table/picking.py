@@ -18,6 +18,7 @@ from headrace.table import arrays
 from headrace.table.batch import Batch
 from headrace.table.plan import Batches, Scan, Table
 from headrace.table.render import json_objects, json_strings, render
+from headrace.table.room import Room
 from headrace.table.spool import Spool, Spooled, packed
 from headrace.table.threads import prefetched
 from headrace.table.types import Meaning, Type
@@ -65,7 +66,7 @@ class Picked(Table):
 class Hashed:
     """A spool, and a DuckDB table with each row's number `n` and its hashes."""
 
-    db: Any
+    room: Room
     spooled: Spooled
     rows: int
 
@@ -86,7 +87,7 @@ class Hashed:
                 for batch in filter(len, batches):
                     yield batch, {n: _as_one(some, len(batch)) for n, some in texts(batch).items()}
 
-        names = list(texts(Batch.empty(scan.schema)))
+        room, names = Room(db), list(texts(Batch.empty(scan.schema)))
         db.execute(f"CREATE TABLE {table} (n BIGINT, {', '.join(f'{n} UHUGEINT' for n in names)})")
         with closing(prefetched(joined(), scan.interrupt)) as items:
             for batch, columns in items:
@@ -96,16 +97,20 @@ class Hashed:
                     "batch", pa.Table.from_arrays([numbers, *columns.values()], ["n", *names])
                 )
                 hashes = ", ".join(f"md5_number({name})" for name in names)
-                db.execute(f"INSERT INTO {table} SELECT n, {hashes} FROM batch")
+                room.execute(f"INSERT INTO {table} SELECT n, {hashes} FROM batch")
                 spool.append(packed(batch.project(schema, same)))
-        return Hashed(db, Spooled(schema, spool), done)
+        room.end_filling()
+        return Hashed(room, Spooled(schema, spool), done)
 
     def picked(self, query: str) -> Picked:
         """The rows whose numbers a query gives."""
+        return Picked(self.spooled, self.room.retried(lambda: self._mask(query)))
+
+    def _mask(self, query: str) -> Any:
         mask = np.zeros(self.rows, bool)
-        for numbers in self.db.sql(query).to_arrow_reader(1 << 16):
+        for numbers in self.room.db.sql(query).to_arrow_reader(1 << 16):
             mask[np.asarray(np.from_dlpack(numbers.column(0).cast(pa.int64())), np.int64)] = True
-        return Picked(self.spooled, mask)
+        return mask
 
 
 def key_text(batch: Batch, name: str) -> pa.Array:

@@ -138,10 +138,9 @@ class Cell:
         is_final = self._kind is not Decimal or piece.evidence.type.family == "decimal"
         if not self._has_own_code and is_final:
             seen.add(self.name, values, piece)
-        is_json = piece.evidence.type.family == "json"
-        return values, list(map(type, values)).count(
-            NoneType
-        ) if is_json else piece.values.null_count
+        if piece.evidence.type.family == "json":  # which has a null of its own
+            return values, list(map(type, values)).count(NoneType)
+        return values, piece.values.null_count
 
     def _values(self, type: Type, array: pa.Array) -> list[Any]:
         if self._kind is dict:

@@ -1,12 +1,14 @@
-"""The memory of a query's DuckDB, which uses all that it is given."""
+"""The memory of a private DuckDB, which uses all that it is given."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from headrace.flow.errors import HeadraceError
+
+T = TypeVar("T")
 
 _FILLING_MB = 64
 _WORKING_MB = 160
@@ -23,9 +25,12 @@ class Room:
         db.execute("SET checkpoint_threshold = '1000TB'")
         self._limit(_FILLING_MB)
 
-    def keep_result(self, table: str, query: str, values: Mapping[str, Any]) -> None:
+    def end_filling(self) -> None:
         pa.default_memory_pool().release_unused()
         self._limit(max(self._megabytes, _WORKING_MB))
+
+    def keep_result(self, table: str, query: str, values: Mapping[str, Any]) -> None:
+        self.end_filling()
         self.execute(f"CREATE TABLE {table} AS {query}", values)
         if any(type.id in ("list", "map", "struct") for type in self.db.table(table).types):
             # Reading them out cannot start over, and a list may be of any size.
@@ -34,10 +39,12 @@ class Room:
             self._limit(2 * self._megabytes)
 
     def execute(self, statement: str, values: Mapping[str, Any] | None = None) -> None:
+        self.retried(lambda: self.db.execute(statement, values or None).fetchall())
+
+    def retried(self, work: Callable[[], T]) -> T:
         while True:
             try:
-                self.db.execute(statement, values or None).fetchall()
-                return
+                return work()
             except duckdb.OutOfMemoryException:
                 if self._megabytes >= _MOST_MB:
                     raise HeadraceError(
