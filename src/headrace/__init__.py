@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from headrace.flow import checkpoints as _checkpoints
+from headrace.flow import cluster as _clusters
 from headrace.flow import interpreter
 from headrace.flow.context import Context
 from headrace.flow.errors import (
@@ -191,6 +192,13 @@ def _checkpoint(purpose: _checkpoints.Purpose, context: Context) -> _checkpoints
     return StoredCheckpoint(purpose, context)
 
 
+def _cluster(given: object) -> _clusters.Cluster:
+    from headrace.connectors.staging.cluster import DaskCluster
+
+    return DaskCluster(given)
+
+
 interpreter.recorders.append(_history)
 _checkpoints.keepers.append(_checkpoint)
+_clusters.makers.append(_cluster)
 _keepers.append(_rejects_file)

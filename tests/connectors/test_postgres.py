@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from headrace.connectors.databases.postgres import sink, source
+from headrace.connectors.databases.postgres import pages, sink
 from headrace.table.types import Native, Type
 from tests.support.conformance import RICH, RICH_ROWS
 
@@ -97,7 +97,7 @@ def test_a_source_that_fails_midway_is_the_step_that_is_blamed(postgres, other, 
 
 
 def test_partitions_are_read_from_one_snapshot(postgres, other, monkeypatch):
-    monkeypatch.setattr(source, "PARTITION_PAGES", 4)
+    monkeypatch.setattr(pages, "PARTITION_PAGES", 4)
     postgres.sql("CREATE TABLE t AS SELECT n FROM generate_series(1, 5000) n")
     assert other.load(postgres.source()).rows == 5000
 

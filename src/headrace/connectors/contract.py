@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError
 from headrace.table.plan import Scan, Table
+
+if TYPE_CHECKING:
+    from headrace.connectors.staging.area import Area
 
 
 class Mode(StrEnum):
@@ -45,6 +48,10 @@ class WriteOptions(_Options):
     schema_changes: bool = True
     """Whether a target that exists may get new or wider columns."""
     lock_timeout: float = 600.0
+    resume: bool = False
+    """Whether finished parts are kept, so that the next run does only the rest."""
+    staging: str | None = None
+    """The folder that holds those parts, for a target that cannot hold them itself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +113,10 @@ class Load(ABC):
     def keep_bookmark(self, name: str, value: str) -> None:
         """Have a bookmark committed together with the rows."""
         raise NotImplementedError
+
+    def area(self) -> Area | None:
+        """A place for staged parts within the target itself."""
+        return None
 
     @abstractmethod
     def prepare(self, scan: Scan) -> None:

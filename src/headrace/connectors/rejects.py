@@ -15,16 +15,14 @@ from typing import Any
 
 from headrace.connectors.location import Location
 from headrace.connectors.rejects_format import FORMATS, REASON
-from headrace.connectors.rejects_shelf import Group, Shelf
+from headrace.connectors.rejects_shelf import Described, Group, Shelf, in_groups, told
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError, excerpt
 from headrace.flow.scope import Scope
 from headrace.table.batch import Batch
 from headrace.table.inference import DependsOnTypes
-from headrace.table.plan import Scan, Table
+from headrace.table.plan import Changed, Scan
 from headrace.table.rejects import BadRow, remembered
-
-_GROUP_ROWS = 16_384
 
 
 class _TooManyError(HeadraceError, DependsOnTypes):
@@ -63,7 +61,8 @@ class RejectsFile:
             raise UsageError(f"rejects cannot be written to {location}")
         self._most = int(found[1]) if found[1] and limit is not None else None
         self._percent = Fraction(found[2]) if found[2] else None
-        self._shelf, self._lock = Shelf(self.path, FORMATS[location.suffix]), threading.RLock()
+        self.format = FORMATS[location.suffix]
+        self._shelf, self._lock = Shelf(self.path, self.format), threading.RLock()
         self._attempts: dict[str, list[_Attempt]] = {}
         self._unsettled: set[_Attempt] = set()
         self._last_load_failed = False
@@ -74,10 +73,10 @@ class RejectsFile:
         self._total = self._unread = 0
         self._before: Mapping[str, int] | None = None
         """The counts of the loads that an earlier process has committed in this run."""
-        self.rows_read: Counter[str] = Counter()
+        self._rows_read: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         """Both by occasion. The rows read are those that their reader did not refuse."""
-        self.is_reloading = False
+        self._is_reloading = False
 
     def owns(self, path: Path) -> bool:
         ours = rf"{re.escape(self.path.stem)}(\.\d+)?{re.escape(self.path.suffix)}"
@@ -102,21 +101,27 @@ class RejectsFile:
             self._commit(context)
 
     def add(self, rows: Sequence[BadRow], context: Context) -> None:
-        for first in range(0, len(rows), _GROUP_ROWS):
-            with self._lock:
-                attempt = self._attempt_of(context)
-            some = rows[first : first + _GROUP_ROWS]
-            groups = self._shelf.put(some, attempt.known, context)
-            with self._lock:
-                if attempt.counts_known:
-                    _count_in_step(attempt, len(some) - sum(group.rows for group in groups))
-                # It is gone if this is a thread that a timeout left behind.
-                if groups and attempt in self._attempts.get(attempt.context.occasion, ()):
-                    attempt.groups += groups
-                    self._unsettled.add(attempt)
-                    self._count(attempt, groups, 1)
-        if rows and self._most is not None and self._total > self._most:
-            raise self._too_many(f"The last is {rows[-1].error}")
+        for some in in_groups(rows, self.format, context):
+            self.take(some, context)
+
+    def take(self, rows: Sequence[Described], context: Context) -> None:
+        with self._lock:
+            attempt = self._attempt_of(context)
+        groups = self._shelf.put(rows, attempt.known, context)
+        with self._lock:
+            if attempt.counts_known:
+                _count_in_step(attempt, len(rows) - sum(group.rows for group in groups))
+            # It is gone if this is a thread that a timeout left behind.
+            if groups and attempt in self._attempts.get(attempt.context.occasion, ()):
+                attempt.groups += groups
+                self._unsettled.add(attempt)
+                self._count(attempt, groups, 1)
+        if self._most is not None and self._total > self._most:
+            raise self._too_many(f"The last is {told(rows[-1])}")
+
+    def count_read(self, rows: int, context: Context, *, is_reloading: bool) -> None:
+        self._rows_read[context.occasion] = rows
+        self._is_reloading |= is_reloading
 
     def settle(self, context: Context, *, replaces: bool = False) -> None:
         self._write(context, set())
@@ -135,7 +140,7 @@ class RejectsFile:
 
     @property
     def _read(self) -> int:
-        return self.rows_read.total() + self._unread + (self._before or {}).get("read", 0)
+        return self._rows_read.total() + self._unread + (self._before or {}).get("read", 0)
 
     def _write(self, context: Context, failed: set[str]) -> None:
         context = context.but(scope=Scope())  # even a run that was stopped keeps its rejects
@@ -156,7 +161,7 @@ class RejectsFile:
                 context.receipts.keep(key, {"starts": starts})
             if groups:
                 # Beside the rows that were just loaded from it, they could not be loaded alone.
-                read = {Path(group.source).name for group in groups if self.is_reloading}
+                read = {Path(group.source).name for group in groups if self._is_reloading}
                 path = self._shelf.write(groups, failed, lambda p: p.name not in read, context)
                 name = self._name if path == self.path else Path(self._name).with_name(path.name)
                 context.notice(f"rejected rows are kept in {name}")
@@ -250,30 +255,32 @@ def _count_in_step(attempt: _Attempt, rows: int) -> None:
 
 
 @dataclass(frozen=True)
-class Source(Table):
+class Source(Changed):
     """What a `read` gives: without the facts of a rejects file, and ready for its own rejects."""
 
-    table: Table
+    made_by = None
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        rejects = context.rejects
-        with self.table.open(context, final=final) as scan:
-            is_reloaded = REASON in scan.schema.names
-            if is_reloaded:
+        rejects, rows = context.rejects, 0
+        with self.source.open(context, final=final) as scan:
+            if is_reloading := REASON in scan.schema.names:
                 from headrace.connectors.reloading import corrected
 
                 scan = corrected(scan, context)
-            if not isinstance(rejects, RejectsFile):
+            if rejects is None:
                 yield scan
                 return
-            rejects.is_reloading |= is_reloaded
-            occasion, rows = context.occasion, 0
+
+            def count(more: int) -> None:
+                nonlocal rows
+                rows += more
+                rejects.count_read(rows, context, is_reloading=is_reloading)
 
             def counted(batch: Batch) -> Batch:
-                nonlocal rows
-                rows += len(batch)
-                rejects.rows_read[occasion] = rows
+                count_everywhere(len(batch))
                 return remembered(batch)
 
+            count(0)
+            count_everywhere = scan.spread.effect("rows read", count)
             yield scan.through(counted, scan.schema)

@@ -15,6 +15,7 @@ from headrace.flow.errors import DataError
 from headrace.table.rejects import BadRow
 from headrace.table.spool import Spool
 
+_GROUP_ROWS = 16_384
 _PLACE = re.compile(r"(?:(.*?), )??\w+ (\d+)(?:, element \d+)*", re.DOTALL)
 
 
@@ -34,27 +35,50 @@ class Group(NamedTuple):
     """Those of them that their reader refused."""
 
 
+Described = tuple[str | None, str, Values, bool]
+"""A bad row's place, reason and values, and whether its reader refused it."""
+
+
+def in_groups(
+    rows: Sequence[BadRow], format: Format, context: Context
+) -> Iterator[list[Described]]:
+    for first in range(0, len(rows), _GROUP_ROWS):
+        yield _described(rows[first : first + _GROUP_ROWS], format, context)
+
+
+def told(row: Described) -> str:
+    place, reason, *_ = row
+    return f"{place}{', ' if reason.startswith('column ') else ': '}{reason}" if place else reason
+
+
+def _described(rows: Sequence[BadRow], format: Format, context: Context) -> list[Described]:
+    reasons = [str(DataError(e.reason, None, e.column, e.value)) for e, *_ in rows]
+    if context.mask(together := "\n".join(reasons)) != together:
+        reasons = [*map(context.mask, reasons)]
+    return [
+        (bad.error.place, why, values, not bad.origin or bad.unread is not None)
+        for bad, why, values in zip(rows, reasons, _values(rows, format), strict=True)
+    ]
+
+
 class Shelf:
     def __init__(self, path: Path, format: Format) -> None:
         self._path, self._format = path, format
         self._spool, self._lock = Spool(), threading.Lock()
 
-    def put(self, rows: Sequence[BadRow], known: Collection[int], context: Context) -> list[Group]:
+    def put(
+        self, rows: Sequence[Described], known: Collection[int], context: Context
+    ) -> list[Group]:
         """All but those whose `hashes` are known."""
-        reasons = [str(DataError(e.reason, None, e.column, e.value)) for e, *_ in rows]
-        if context.mask(together := "\n".join(reasons)) != together:
-            reasons = [*map(context.mask, reasons)]
-        described = zip(rows, reasons, self._values(rows), strict=True)
-        placed = ((*_source_and_line(one[0].error.place), *one) for one in described)
-        groups = []
+        groups, placed = [], ((*_source_and_line(row[0]), *row[1:]) for row in rows)
         for source, own in groupby(placed, lambda one: one[0]):
             shown = source and context.mask(source)
             start = self._format.start(context.run.id, context.state.name, shown)
-            pairs = [(Kept(start, line, why, *values), bad) for _, line, bad, why, values in own]
+            pairs = [(Kept(start, line, why, *values), no) for _, line, why, values, no in own]
             if known:
                 pairs = [pair for pair in pairs if self._hash(pair[0]) not in known]
             if pairs:
-                unread = sum(bad.origin is None or bad.unread is not None for _, bad in pairs)
+                unread = sum(is_unread for _, is_unread in pairs)
                 groups.append(self._group(source or "", [row for row, _ in pairs], unread))
         return groups
 
@@ -101,21 +125,6 @@ class Shelf:
     def _hash(self, row: Kept) -> int:
         return _hash(row.start, str(row.line), self._format.of_text(row.text), row.values)
 
-    def _values(self, rows: Sequence[BadRow]) -> Iterator[Values]:
-        for _, run in groupby(rows, lambda bad: id(bad.origin and bad.origin.original)):
-            same = list(run)
-            original = same[0].origin.original if same[0].origin else None
-            if original is None:
-                yield from (_without_facts(*self._format.of_unread(bad)) for bad in same)
-                continue
-            marks = self._format.marks(original.batch.data.schema)
-            names, places = [*original.names, *marks], [bad.error.place for bad in same]
-            for bad, values in zip(same, original.rows(places, self._format.is_json), strict=True):
-                row = [*values, *[None] * len(marks)]
-                for name, text in bad.unread.items() if bad.unread else ():
-                    row[names.index(name)] = self._format.of_text(text)
-                yield _without_facts(None, names, row)
-
     def _group(self, source: str, rows: list[Kept], unread: int) -> Group:
         rows.sort(key=_line)
         shapes = {id(row.names): row.names for row in rows}.values()
@@ -136,6 +145,22 @@ class Shelf:
             end = bisect_left(waiting, following.first, key=_line) if goes_on else len(waiting)
             yield from waiting[:end]
             del waiting[:end]
+
+
+def _values(rows: Sequence[BadRow], format: Format) -> Iterator[Values]:
+    for _, run in groupby(rows, lambda bad: id(bad.origin and bad.origin.original)):
+        same = list(run)
+        original = same[0].origin.original if same[0].origin else None
+        if original is None:
+            yield from (_without_facts(*format.of_unread(bad)) for bad in same)
+            continue
+        marks = format.marks(original.batch.data.schema)
+        names, places = [*original.names, *marks], [bad.error.place for bad in same]
+        for bad, values in zip(same, original.rows(places, format.is_json), strict=True):
+            row = [*values, *[None] * len(marks)]
+            for name, text in bad.unread.items() if bad.unread else ():
+                row[names.index(name)] = format.of_text(text)
+            yield _without_facts(None, names, row)
 
 
 def _as_failed(line: str, context: Context) -> str:

@@ -26,6 +26,7 @@ from headrace.flow.state import RunState, StepState, lock, now
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from headrace.flow.cluster import Cluster
     from headrace.flow.nodes import Node
     from headrace.flow.rejects import Rejects
 
@@ -71,6 +72,10 @@ class Context:
     """Text that must not be shown, and what to show instead."""
     rejects: Rejects | None = None
     """Where bad rows go. With none, the first one fails the run."""
+    resume: bool = False
+    """Whether every load keeps its finished parts for the next run."""
+    cluster: Cluster | None = None
+    """Where the loads' parts are done."""
 
     # The rest is the interpreter's, and is set by the steps around this one.
     scope: Scope = field(default_factory=Scope)
@@ -88,6 +93,7 @@ class Context:
     executor: Executor | None = None
     pace: Callable[[Context], None] | None = None
     background: list[Job] | None = None
+    spread: Any = None
 
     @staticmethod
     def current() -> Context:

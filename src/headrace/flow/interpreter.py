@@ -8,6 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from headrace.flow import streams
+from headrace.flow.cluster import cluster_for
 from headrace.flow.context import Context
 from headrace.flow.errors import StepError, explain
 from headrace.flow.middleware import Middleware, checked, in_use
@@ -32,6 +33,8 @@ class RunOptions(TypedDict, total=False):
     middleware: Sequence[Middleware]
     rejects: str | PathLike[str] | None
     max_rejects: int | str | None
+    resume: bool
+    cluster: object
 
 
 def new_context(step: Base, options: RunOptions) -> Context:
@@ -46,6 +49,8 @@ def new_context(step: Base, options: RunOptions) -> Context:
         run=RunState(record if isinstance(record, str) else step.name),
         middleware=[*(make() for make in recorders if record), *given],
         rejects=rejects_for(options.get("rejects"), options.get("max_rejects")),
+        resume=options.get("resume", False),
+        cluster=cluster_for(options.get("cluster")),
     )
     step.check_needs(context)
     return context
@@ -118,6 +123,8 @@ class Run:
                 middleware.on_context(context)
                 around.enter_context(middleware.around_run(run))
             self._session.is_open = True
+            if context.cluster is not None:
+                context.cluster.reach(context)
             try:
                 yield
             finally:

@@ -22,6 +22,9 @@ class Rejects(Protocol):
     def add(self, rows: Sequence[Any], context: Context) -> None:
         """Take bad rows of the context's step."""
 
+    def count_read(self, rows: int, context: Context, *, is_reloading: bool) -> None:
+        """Learn how many rows a source has given so far, and whether it is a rejects file."""
+
     def owns(self, path: Path) -> bool:
         """Whether they may be written to this file."""
 
@@ -42,6 +45,7 @@ class Ignored:
         return False
 
     def add(self, rows: Sequence[Any], context: Context) -> None: ...
+    def count_read(self, rows: int, context: Context, *, is_reloading: bool) -> None: ...
     def flush(self, context: Context) -> None: ...
     def settle(self, context: Context, *, replaces: bool = False) -> None: ...
 

@@ -15,6 +15,7 @@ from headrace.connectors.databases.tables import TableName
 from headrace.connectors.location import Location
 from headrace.connectors.replicas import open_replica, open_source
 from headrace.connectors.replicas.replica import Replica
+from headrace.connectors.staging.places import Staging
 from headrace.flow.context import Context
 from headrace.flow.durations import seconds_of
 from headrace.flow.errors import HeadraceError, UsageError, explain
@@ -39,9 +40,14 @@ class Failed:
 
 class Pass:
     def __init__(
-        self, reader: Reader, replica: Replica, settings: Settings, context: Context
+        self,
+        reader: Reader,
+        replica: Replica,
+        target: Location,
+        settings: Settings,
+        context: Context,
     ) -> None:
-        self._reader, self._replica = reader, replica
+        self._reader, self._replica, self._target = reader, replica, target
         self._settings, self._context = settings, context
         self._found = reader.tables()
         self.tables = settings.chosen(self._found, reader.usual_schema)
@@ -71,7 +77,7 @@ class Pass:
             open_replica(target, settings.format, timeout, context, settings.write) as replica,
             open_source(source, settings.read, timeout, context) as reader,
         ):
-            yield Pass(reader, replica, settings, context)
+            yield Pass(reader, replica, target, settings, context)
 
     def dropped_tables(self) -> list[str]:
         """Those that were synced from this source, and that it no longer has."""
@@ -112,7 +118,8 @@ class Pass:
         reader, replica, settings = self._reader, self._replica, self._settings
         source = SourceTable(reader, table, self._described[table], settings, self._context)
         held = self._survey.tables[table]
-        job = TableSync(source, replica, held, self._identity, settings, self._context)
+        staging = Staging(self._target, str(table), resumes=True, is_asked=False)
+        job = TableSync(source, replica, held, self._identity, settings, self._context, staging)
         job.before_writing = self._adopt_types
         if table in self._floors:
             cursor, floor = self._floors[table]

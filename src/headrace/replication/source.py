@@ -25,7 +25,7 @@ from headrace.flow.step import Step
 from headrace.replication.settings import Settings, columns_matching
 from headrace.table import types
 from headrace.table.batch import Batch
-from headrace.table.plan import Scan, Table, require_table
+from headrace.table.plan import Changed, Scan, Table, require_table
 
 # What a user's step does cannot be read from it, so only the very same step counts as the same.
 _TOKENS: WeakKeyDictionary[Step[Any, Any], bytes] = WeakKeyDictionary()
@@ -121,6 +121,14 @@ class SourceTable:
             return _Shaped(self._transformed)
         return self.shaped(self.side.select(columns or list(self.columns), condition))
 
+    def all_rows(self) -> Table:
+        """Like `rows`, and in partitions where the database can cut the table."""
+        if self.transform is not None or self.described.is_view:
+            return self.rows()
+        side = self.side
+        query = f"SELECT {name_list(self.columns)} {side.clauses()}"
+        return self.shaped(side.reader.select(query, side.name, None, True, self.described.table))
+
     def shaped(self, rows: Table) -> Table:
         return _Shaped(rows, self.hashed, self._salt)
 
@@ -142,8 +150,7 @@ def as_text(rows: Table) -> Table:
 
 
 @dataclass(frozen=True)
-class _Shaped(Table):
-    source: Table
+class _Shaped(Changed):
     hashed: Sequence[str] = ()
     salt: str = ""
     as_text: bool = False

@@ -17,6 +17,7 @@ from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.loading import run_load
 from headrace.connectors.matching import paired
 from headrace.connectors.replicas.replica import SYNC, Held, Replica
+from headrace.connectors.staging.places import Staging
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import find
@@ -40,6 +41,10 @@ if TYPE_CHECKING:
     from headrace.table.picking import Picked
 
 
+_MANY_ROWS = 10_000
+"""A first load of fewer is not looked at for whether it should go in parts."""
+
+
 class _DriftError(Exception):
     """The replica lacks rows that did not change, so only a comparison can mend it."""
 
@@ -52,6 +57,7 @@ class TableSync:
     identity: str
     settings: Settings
     context: Context
+    staging: Staging
     window: Window | None = None
     before_writing: Callable[[], object] = lambda: None
 
@@ -118,7 +124,10 @@ class TableSync:
         if self.settings.dry_run:
             inserted = self.arriving()
         else:
-            inserted, _ = self._write(self.source.rows(), Mode.REPLACE, self.probe.rows)
+            is_large = self.probe.rows is None or self.probe.rows >= _MANY_ROWS
+            staging = self.staging if is_large and not self.held.has_rows else None
+            rows = self.source.all_rows() if staging else self.source.rows()
+            inserted, _ = self._write(rows, Mode.REPLACE, self.probe.rows, staging=staging)
         action = "reloaded" if self.held.columns else "created"
         return self._result(action, None, inserted, deleted=self.held.live_rows or 0)
 
@@ -168,6 +177,7 @@ class TableSync:
         mode: Mode,
         expected: int | None,
         removals: Callable[[MirrorLoad], Picked | None] = lambda load: None,
+        staging: Staging | None = None,
     ) -> tuple[int, int]:
         key = tuple(self.source.key) if mode is Mode.MERGE else ()
         options = WriteOptions(mode=mode, key=key, allow_empty=True)
@@ -197,7 +207,8 @@ class TableSync:
         self.before_writing()
         rows = as_text(rows) if self.replica.holds_only_text else rows
         # A retry must look afresh, and not take an earlier attempt's receipt for its own.
-        loaded = run_load(rows, begin, options, self.context.but(attempt=1), finish)
+        context = self.context.but(attempt=1, cluster=None)
+        loaded = run_load(rows, begin, options, context, finish, staging)
         return loaded.inserted, loaded.updated
 
     def bookmark(self, made: bool) -> Bookmark | None:

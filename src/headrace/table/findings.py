@@ -1,6 +1,9 @@
 """Adds up the evidence of a source's blocks, and tells the user what was decided from it."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from headrace.flow.context import Context
 from headrace.table import types
@@ -11,15 +14,35 @@ _MOST_POSITIONS = 10
 _MOST_SOURCES = 20
 
 
+@dataclass
 class Findings:
     """A block may be added twice, as it is when a source is read again with final types."""
 
-    def __init__(self, source: str) -> None:
-        self.evidence: dict[str, Evidence] = {}
-        self._source = source
-        self._doubts: dict[tuple[str, bool], str] = {}
-        self._remarks: dict[str, None] = {}
-        self._blank: dict[str, dict[int, tuple[int, Sequence[int]]]] = {}
+    source: str
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+    _doubts: dict[tuple[str, bool], str] = field(default_factory=dict)
+    _remarks: dict[str, None] = field(default_factory=dict)
+    _blank: dict[str, dict[int, tuple[int, Sequence[int]]]] = field(default_factory=dict)
+
+    def following(self) -> Findings:
+        """For the blocks of one partition, to be merged afterwards."""
+        return Findings(self.source, dict(self.evidence))
+
+    def merge(self, later: Findings, names: Mapping[str, str]) -> list[str]:
+        """Like `add`. `names` says what its columns are called here, where that differs."""
+        self._remarks |= later._remarks
+        for label, blocks in later._blank.items():
+            self._blank.setdefault(label, {}).update(blocks)
+        for (name, is_ambiguous), doubt in later._doubts.items():
+            self._doubts.setdefault((names.get(name, name), is_ambiguous), doubt)
+        found = {names.get(name, name): own for name, own in later.evidence.items()}
+        return [name for name, own in found.items() if self._grows(name, own)]
+
+    def _grows(self, name: str, evidence: Evidence) -> bool:
+        before = self.evidence.get(name)
+        if evidence != before:
+            self.evidence[name] = evidence if before is None else before | evidence
+        return evidence != before and self.evidence[name] != before
 
     def add(self, block: Block) -> list[str]:
         """Returns the columns that it tells something new about."""
@@ -30,12 +53,9 @@ class Findings:
         changed = []
         for name, cells in block.columns.items():
             before = self.evidence.get(name)
-            if cells.evidence == before:
+            if not self._grows(name, cells.evidence):
                 continue
-            after = cells.evidence if before is None else before | cells.evidence
-            if after == before:
-                continue
-            self.evidence[name] = after
+            after = self.evidence[name]
             changed.append(name)
             before, slot = before or Evidence(), (name, after.is_ambiguous)
             is_news = _is_untyped(after) and (before.is_ambiguous or not _is_untyped(before))
@@ -57,7 +77,7 @@ class Findings:
             context.notice(f"{listed}: blank, and skipped")
         if len(self._blank) > _MOST_SOURCES:
             others = len(self._blank) - _MOST_SOURCES
-            context.notice(f"{self._source}: blank rows were skipped in {others:,} more files")
+            context.notice(f"{self.source}: blank rows were skipped in {others:,} more files")
         notations = {}
         for name, found in self.evidence.items():
             if _is_untyped(found) and (doubt := self._doubts.get((name, found.is_ambiguous))):
@@ -65,7 +85,7 @@ class Findings:
             elif found.notation:
                 is_sole = len(found.notations) == 1 or found.contested
                 notations[name] = str(found.notation) if is_sole else found.notation.kind
-                context.notice(f"{self._source}: column {name!r} is read as {notations[name]}")
+                context.notice(f"{self.source}: column {name!r} is read as {notations[name]}")
         if notations:
             context.state.details["notations"] = notations
 

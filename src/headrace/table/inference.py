@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any, Generic, TypeVar
 
@@ -26,6 +27,7 @@ from headrace.table.evidence import Evidence
 from headrace.table.findings import Findings
 from headrace.table.plan import Batches, Scan, WrongGuess, wrong_guess
 from headrace.table.rejects import in_plain_notation, keep, remembered, without_unread
+from headrace.table.spread import spread_of
 from headrace.table.threads import WORKERS, mapped
 
 Chunk = TypeVar("Chunk")
@@ -49,20 +51,18 @@ class Untyped(Generic[Chunk]):
     workers: int = WORKERS
     cut: Callable[[Chunk], Piece] | None = None
     """The first half of `split`, by which the rows of small sources are examined together."""
-    matched: Callable[[Block, Mapping[str, Evidence]], Block] = lambda block, known: block
-    """Gives a block's columns the names by which they are known from the blocks before it."""
+    paired: Callable[[Sequence[str], Sequence[str]], Mapping[str, str]] = lambda new, known: {}
+    """The names by which a block's columns are known from the blocks before it."""
 
     @contextmanager
     def scan(self, context: Context, *, final: bool) -> Iterator[Scan]:
+        spread, head = spread_of(context), list[Block]()
         with closing(self.chunks(self.partitions[0])) as rest:
-            head, findings = [], Findings(self.name)
-            for chunk in islice(rest, 2):
-                head.append(self.matched(self.split(chunk, {}), findings.evidence))
-                findings.add(head[-1])
-            is_whole = len(head) < 2 and len(self.partitions) == 1
+            findings, is_whole = spread.agreed("first types", partial(self._guess, rest, head))
             if final and not is_whole:
-                self._survey(chain(rest, *map(self.chunks, self.partitions[1:])), findings, context)
-            started = None if final and not is_whole else (head, rest)
+                survey = partial(self._survey, rest if head else None, findings, context)
+                findings, head = spread.agreed("types", survey), []
+            started = (head, rest) if head else None
             reader = _Reader(self, findings, final or is_whole, started, context)
             # What a guess has found may not hold, so it is told only once it has lasted.
             if reader.final:
@@ -76,12 +76,41 @@ class Untyped(Generic[Chunk]):
                 raise
             findings.report(context)
 
-    def _survey(self, chunks: Iterator[Chunk], findings: Findings, context: Context) -> None:
-        known = dict(findings.evidence)
-        with closing(mapped(lambda c: self.split(c, known), chunks, self.workers)) as blocks:
-            for block in blocks:
-                context.checkpoint()
-                findings.add(self.matched(block, findings.evidence))
+    def matched(self, block: Block, known: Mapping[str, Evidence]) -> Block:
+        if not (names := self.paired(list(block.columns), list(known))):
+            return block
+        return replace(block, columns={names[name]: cells for name, cells in block.columns.items()})
+
+    def merge(self, findings: Findings, later: Findings) -> list[str]:
+        return findings.merge(later, self.paired(list(later.evidence), list(findings.evidence)))
+
+    def _guess(self, chunks: Iterator[Chunk], head: list[Block]) -> tuple[Findings, bool]:
+        """From the first blocks, which go into `head`. Also whether those are all."""
+        findings = Findings(self.name)
+        for chunk in islice(chunks, 2):
+            head.append(self.matched(self.split(chunk, {}), findings.evidence))
+            findings.add(head[-1])
+        return findings, len(head) < 2 and len(self.partitions) == 1
+
+    def _survey(self, rest: Iterator[Chunk] | None, first: Findings, context: Context) -> Findings:
+        """`rest` is what the guess has left of the first partition."""
+        spread, known = spread_of(context), dict(first.evidence)
+        merge = spread.effect("survey", partial(self.merge, first))
+
+        def chunks(partition: Any) -> Iterator[Chunk]:
+            return rest if rest and partition == self.partitions[0] else self.chunks(partition)
+
+        def look_through(partitions: Sequence[Any]) -> None:
+            own, every = Findings(self.name, dict(known)), map(chunks, partitions)
+            split = mapped(lambda c: self.split(c, known), chain.from_iterable(every), self.workers)
+            with closing(split) as blocks:
+                for block in blocks:
+                    context.checkpoint()
+                    own.add(self.matched(block, own.evidence))
+            merge(own)
+
+        spread.look("survey", self.partitions, look_through, known)
+        return first
 
     def _may_stem_from_guess(self, error: BaseException | None) -> bool:
         cause = error.__cause__ if isinstance(error, StepError) else error
@@ -115,6 +144,8 @@ class _Reader(Generic[Chunk]):
         self._source, self._findings, self._started = source, findings, started
         self._known = known = dict(findings.evidence)
         self._verdicts = {name: evidence.verdict for name, evidence in known.items()}
+        spread_of(context).depends_on(self._verdicts)
+        self._merge = spread_of(context).effect("findings", self._merged)
         self._types = {name: evidence.type for name, evidence in known.items()}
         self.schema = types.schema_of(
             {
@@ -146,15 +177,23 @@ class _Reader(Generic[Chunk]):
 
         while head:
             yield self._batch(head.pop(0))
-        with closing(mapped(work, chunks, self._source.workers)) as results:
-            for block, batch in results:
-                # Two blocks may each fit the guess and still not fit it together.
-                for name in self._findings.add(block):
-                    self._check(name, self._findings.evidence[name])
-                yield batch
+        own = self._findings.following()
+        try:
+            with closing(mapped(work, chunks, self._source.workers)) as results:
+                for block, batch in results:
+                    # Two blocks may each fit the guess and still not fit it together.
+                    for name in own.add(block):
+                        self._check(name, own.evidence[name])
+                    yield batch
+        finally:
+            self._merge(own)
+
+    def _merged(self, later: Findings) -> None:
+        for name in self._source.merge(self._findings, later):
+            self._check(name, self._findings.evidence[name])
 
     def _check(self, name: str, total: Evidence | None) -> None:
-        if total is None or total.verdict != self._verdicts[name]:
+        if total is None or total.verdict != self._verdicts.get(name):
             raise wrong_guess(self.final, self._source.name)
 
     def _batch(self, block: Block) -> Batch:

@@ -16,6 +16,7 @@ from headrace.flow.errors import HeadraceError, UsageError, excerpt
 from headrace.flow.state import StepState
 from headrace.flow.streams import Deferred, Stream
 from headrace.table.batch import Batch, Origin
+from headrace.table.spread import HERE, Spread
 
 if TYPE_CHECKING:
     from headrace.flow.elements import PerElement
@@ -41,7 +42,8 @@ class RawRows(NamedTuple):
     """That of the first row of their partition."""
 
 
-Relay = Callable[[Any, Sequence[str]], Generator[RawRows, None, None]]
+Relay = Callable[[Any, Sequence[str], int | None], Generator[RawRows, None, None]]
+"""Gets a partition and its columns' names. After a number, a last column counts on from that."""
 
 
 def _nothing() -> None:
@@ -65,6 +67,10 @@ class Scan:
     """The class that the rows are known to fit."""
     key: tuple[str, ...] = ()
     """The columns that tell the rows apart, as their source says. A merge falls back on them."""
+    rows: Sequence[int] | None = None
+    """How many each partition has, where the source states that."""
+    spread: Spread = HERE
+    """That which its source was cut for. A step that gathers the partitions takes it away."""
 
     def batches(self, partitions: Sequence[Any] | None = None) -> Batches:
         for partition in self.partitions if partitions is None else partitions:
@@ -102,6 +108,11 @@ class Table(Deferred):
     def made_by(self) -> StepState | None:
         """The last step that these rows passed through."""
         return None
+
+    @property
+    def can_be_cut(self) -> bool:
+        """Whether it is a source that may tell a `Spread` of its partitions."""
+        return False
 
     def traced(self, state: StepState) -> Table:
         from headrace.table.tracing import Traced
@@ -192,6 +203,17 @@ class Table(Deferred):
     def _opened(self) -> Iterator[Scan]:
         with self.open(Context.current(), final=True) as scan:
             yield scan
+
+
+@dataclass(frozen=True)
+class Changed(Table):
+    """A plan that makes its partitions of those of one other."""
+
+    source: Table
+
+    @property
+    def made_by(self) -> StepState | None:
+        return self.source.made_by
 
 
 def require_table(value: object, step: str) -> Table:

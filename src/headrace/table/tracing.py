@@ -1,6 +1,6 @@
 """Ties a table to the step that made it: that step starts and ends with its stream."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -12,16 +12,16 @@ from headrace.flow.state import StepState
 from headrace.flow.story import table_summary
 from headrace.flow.streams import Stream
 from headrace.table.batch import Batch
-from headrace.table.plan import Batches, RawRows, Scan, Table, WrongGuess
+from headrace.table.plan import Batches, Changed, RawRows, Scan, WrongGuess
 from headrace.table.rejects import remembered
+from headrace.table.spread import spread_of
 from headrace.table.types import types_of
 
 Rows = TypeVar("Rows", Batch, RawRows)
 
 
 @dataclass(frozen=True)
-class Traced(Table):
-    table: Table
+class Traced(Changed):
     state: StepState
 
     @property
@@ -41,11 +41,11 @@ class Traced(Table):
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
         context = self._begin(context)
         with attempt_at_rows(context), ExitStack() as stack:
-            with self.state.blamed():
-                scan = stack.enter_context(self.table.open(context, final=final))
+            with self.state.blamed(), spread_of(context).opening(self.state):
+                scan = stack.enter_context(self.source.open(context, final=final))
+                meter = _Meter(scan, self.state, self.source.made_by, context)
             self.state.story.output = context.mask(table_summary(types_of(scan.schema).items()))
-            meter = _Meter(scan, self.state, self.table.made_by, context)
-            if self.table.made_by is None:
+            if self.source.made_by is None:
                 stack.enter_context(context.scope.watching(meter.wake_if_cancelled))
             try:
                 yield replace(scan, read=meter.read, relay=scan.relay and meter.relay)
@@ -54,15 +54,15 @@ class Traced(Table):
                 raise
 
     def streamed(self, context: Context) -> Stream:
-        if not self.table.makes_objects:
+        if not self.source.makes_objects:
             yield from super().streamed(context)
             return
-        state, before = self.state, self.table.made_by
+        state, before = self.state, self.source.made_by
         context = self._begin(context)
         with (
             attempt_at_rows(context),
             state.blamed(),
-            closing(self.table.streamed(context)) as rows,
+            closing(self.source.streamed(context)) as rows,
         ):
             for row in rows:
                 state.add_rows(1)
@@ -83,6 +83,8 @@ class _Meter:
         self._scan, self._state, self._before, self._context = scan, state, before, context
         self._unread = len(scan.partitions)
         self.rows = 0
+        self._count = scan.spread.effect("rows", self._counted_more)
+        self._end = scan.spread.effect("ends", self._ended)
 
     def wake_if_cancelled(self) -> None:
         if self._context.scope.cancelled and self._unread:
@@ -93,9 +95,9 @@ class _Meter:
         batches = self._counted(self._scan.read(partition))
         return batches if self._context.rejects is None else _remembered(batches)
 
-    def relay(self, partition: Any, names: Sequence[str]) -> Generator[RawRows, None, None]:
+    def relay(self, *arguments: Any) -> Generator[RawRows, None, None]:
         assert self._scan.relay
-        return self._counted(self._scan.relay(partition, names))
+        return self._counted(self._scan.relay(*arguments))
 
     def _rows_in(self) -> int | None:
         if self._before:
@@ -109,16 +111,23 @@ class _Meter:
                 for rows in stream:
                     self._context.checkpoint()
                     state.progress = rows.origin.progress
-                    count = len(rows) if isinstance(rows, Batch) else rows.rows
-                    self.rows += count
-                    state.add_rows(count)
-                    state.rows_in = self._rows_in()
+                    self._count(len(rows) if isinstance(rows, Batch) else rows.rows)
                     yield rows
         except StepError:
             if self._before is None:  # what a woken read raises is no failure
                 self._context.scope.raise_if_cancelled()
             raise
+        self._end(None)
+
+    def _counted_more(self, count: int) -> None:
+        self.rows += count
+        self._state.add_rows(count)
+        self._state.rows_in = self._rows_in()
+
+    def _ended(self, _: None) -> None:
+        state = self._state
         state.rows_in = self._rows_in()
         self._unread -= 1
+        state.progress = max(state.progress or 0, 1 - self._unread / len(self._scan.partitions))
         if not self._unread:
             state.end_stream()

@@ -35,6 +35,8 @@ class Request:
     overrides: Mapping[str, str] = field(default_factory=dict)
     rejects: str | None = None
     max_rejects: str | None = None
+    resume: bool = False
+    cluster: str | None = None
     confined_to: str | None = None
     """For a caller that is not trusted: the folder that the paths in its inputs must stay in."""
     withheld: Collection[str] = ()

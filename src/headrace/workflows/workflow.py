@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from headrace.flow.cluster import cluster_for
 from headrace.flow.context import Context
 from headrace.flow.errors import StepError
 from headrace.flow.interpreter import Run
@@ -28,6 +29,8 @@ class Workflow:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     rejects: object = None
     max_rejects: object = None
+    resume: bool = False
+    cluster: object = None
     folder: Path | None = None
     """The current folder while it runs."""
     unknown: Sequence[str] = ()
@@ -50,6 +53,8 @@ class Workflow:
             middleware=middleware,
             secrets=dict(self.secrets),
             rejects=rejects_for(self.rejects, self.max_rejects),
+            resume=self.resume,
+            cluster=cluster_for(self.cluster),
         )
         self.step.check_needs(context)
         with chdir(self.folder) if self.folder else nullcontext():

@@ -12,7 +12,7 @@ from headrace.connectors.contract import Connector, Load, WriteOptions
 from headrace.connectors.databases.dialect import Database
 from headrace.connectors.databases.load import DatabaseLoad
 from headrace.connectors.databases.reader import QueryOptions, Reader, Selection
-from headrace.connectors.databases.state import STATE_TABLE
+from headrace.connectors.databases.state import is_users
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
@@ -39,6 +39,8 @@ class DatabaseConnector(Connector):
     dialect: ClassVar[str]
     writers: ClassVar[int] = 1
     """How many tables can be loaded at once."""
+    cuts_tables: ClassVar[bool] = False
+    """Like `Reader.cuts_tables`."""
     can_be_replica: ClassVar[bool] = True
     has_schemas: ClassVar[bool] = True
     names_ignore_case: ClassVar[bool] = True
@@ -65,7 +67,7 @@ class DatabaseConnector(Connector):
 
     def describe(self, location: Location) -> list[str]:
         with self.reader(location, QueryOptions.lock_timeout, Context()) as reader:
-            return sorted(str(table) for table in reader.tables() if table.name != STATE_TABLE)
+            return sorted(str(table) for table in reader.tables() if is_users(table))
 
     def read(self, location: Location, options: QueryOptions, context: Context) -> Table:
         inputs = context.inputs
@@ -89,6 +91,11 @@ class DatabaseConnector(Connector):
 class _Planned(Table):
     connector: DatabaseConnector
     selection: Selection
+
+    @property
+    def can_be_cut(self) -> bool:
+        options = self.selection.options
+        return self.connector.cuts_tables and options.table is not None and not options.cursor
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:

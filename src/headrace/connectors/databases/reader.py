@@ -56,6 +56,8 @@ class Selection:
     """For a query of our own on one table: the table's name."""
     streams: bool = False
     """Whether that query only passes stored rows on."""
+    stored: TableName | None = None
+    """The table, if the query gives all its rows, and ends in a WHERE that can be added to."""
 
     @property
     def is_users_query(self) -> bool:
@@ -91,6 +93,8 @@ class Reader(ABC):
     """How many threads may use it at once."""
     text: ClassVar[str] = "TEXT"
     """The type that a value is cast to for its text."""
+    cuts_tables: ClassVar[bool] = False
+    """Whether it tells a `Spread` of a table's partitions."""
     usual_schema: str | None = "main"
 
     def __init__(self, location: Location) -> None:
@@ -181,17 +185,27 @@ class Reader(ABC):
         return self.select(query, str(table))
 
     def select(
-        self, sql: str, name: str, values: Mapping[str, Any] | None = None, streams: bool = False
+        self,
+        sql: str,
+        name: str,
+        values: Mapping[str, Any] | None = None,
+        streams: bool = False,
+        stored: TableName | None = None,
     ) -> Table:
         """A query of our own, as a table that can be read for as long as this reader is open."""
         options = QueryOptions(query=sql)
-        return _Selected(self, Selection(self.location, options, values or {}, name, streams))
+        selection = Selection(self.location, options, values or {}, name, streams, stored)
+        return _Selected(self, selection)
 
 
 @dataclass(frozen=True)
 class _Selected(Table):
     reader: Reader
     selection: Selection
+
+    @property
+    def can_be_cut(self) -> bool:
+        return self.reader.cuts_tables and self.selection.stored is not None
 
     def open(self, context: Context, *, final: bool) -> AbstractContextManager[Scan]:
         return self.reader.scan(self.selection, context, final)

@@ -20,6 +20,7 @@ from headrace.table.evidence import Evidence, examine_decimals
 from headrace.table.foreign import adopted
 from headrace.table.inference import Block, Cells, Untyped, or_else
 from headrace.table.plan import Batches, Scan, wrong_guess
+from headrace.table.spread import spread_of
 from headrace.table.types import Type
 
 
@@ -78,7 +79,10 @@ class Selecting:
     def scan(self, context: Context, final: bool) -> Iterator[Scan]:
         if repeated := first_repeat(column.name for column in self.columns):
             raise HeadraceError(f"{self.label} gives two columns named {repeated!r}. Use AS")
-        reader = _Reader(self._settled() if final else self, final)
+        spread = spread_of(context)
+        columns = spread.agreed("columns", self._settled) if final else self.columns
+        spread.depends_on(columns)
+        reader = _Reader(replace(self, columns=columns), final)
         if not any(column.is_inferred for column in reader.source.columns):
             yield Scan(reader.schema, reader.read, self.partitions)
             return
@@ -90,19 +94,18 @@ class Selecting:
             same = {name: name for name in natives}
             yield scan.through(lambda batch: batch.project(schema, same), schema)
 
-    def _settled(self) -> "Selecting":
+    def _settled(self) -> Sequence[Selected]:
         doubtful = [column for column in self.columns if column.odd]
         if not doubtful:
-            return self
+            return self.columns
         answers = self.aggregate(", ".join(f"bool_or({column.odd})" for column in doubtful))
         odd = {column.name for column, answer in zip(doubtful, answers, strict=True) if answer}
-        as_text = [
+        return [
             replace(c, sql=_as_text(c), type=types.as_text(c.type), odd=None)
             if c.name in odd
             else c
             for c in self.columns
         ]
-        return replace(self, columns=as_text)
 
     def origin(self, partition: Any, first: int, done: int) -> Origin:
         """For the rows of a partition from `first`, when `done` of its rows have been read."""

@@ -10,17 +10,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.connectors.databases.dialect import Database, RefusedError
+from headrace.connectors.databases.dialect import ROW_NUMBER, Database, RefusedError
 from headrace.connectors.databases.fitting import Feed, Fitted, Fitter
 from headrace.connectors.databases.tables import Column, TableName
 from headrace.flow.context import Context
 from headrace.flow.errors import DataError
+from headrace.table import types
 from headrace.table.batch import BadRows, Batch, Origin
 from headrace.table.plan import RawRows, Scan
 from headrace.table.rejects import reject, sift_rows, sifted
 from headrace.table.render import render
 from headrace.table.spool import Spool
 from headrace.table.threads import prefetched
+
+Share = tuple[list[int], int, int, int]
+"""What one part has sent: the number before each of its origins, its last, and its two counts."""
 
 
 class Sender:
@@ -47,11 +51,30 @@ class Sender:
         self._firsts: list[int] = []
         # Then an origin holds its source's rows, which must not stay in memory.
         self._rejects_later = context.rejects is not None and table == database.staging
-        self._origins: list[Origin] | Spool = Spool() if self._rejects_later else []
+        self.origins: Any = Spool() if self._rejects_later else []
+        self._is_part = False
 
     @property
     def columns(self) -> list[Column]:
         return [feed.column for feed in self.feeds]
+
+    def number_from(self, number: int, *, keeps_originals: bool) -> None:
+        """For one part of a load, whose other parts go into the same table by other senders."""
+        self.numbered, self._is_part = number, True
+        if not keeps_originals:
+            self._rejects_later, self.origins = False, []
+
+    @property
+    def share(self) -> Share:
+        return self._firsts, self.numbered, self.sent, self.taken
+
+    def stand_for(self, shares: Sequence[Share], origins: Sequence[Origin]) -> None:
+        """As if it had itself sent what those others have."""
+        self.origins = origins
+        for firsts, numbered, sent, taken in shares:
+            self._firsts += firsts
+            self.numbered = numbered
+            self.sent, self.taken = self.sent + sent, self.taken + taken
 
     def send(self, partitions: Sequence[Any]) -> None:
         fresh = [partition for partition in partitions if partition not in self._done]
@@ -76,13 +99,13 @@ class Sender:
             if error.row is None or not self._firsts:
                 raise self._explained(error, None) from None
             index = bisect_right(self._firsts, start + error.row) - 1
-            place = self._origins[index].place(start + error.row - self._firsts[index])
+            place = self.origins[index].place(start + error.row - self._firsts[index])
             raise self._explained(error, place) from None
 
     def reject(self, errors: Sequence[RefusedError]) -> None:
         """Keep rows that the database refused after they were sent. They come in order."""
         for after, own in groupby(errors, lambda error: bisect_right(self._firsts, error.row or 0)):
-            origin, first = self._origins[after - 1], self._firsts[after - 1]
+            origin, first = self.origins[after - 1], self._firsts[after - 1]
             placed = (self._explained(one, origin.place((one.row or 0) - first)) for one in own)
             reject(placed, origin, self._context)
 
@@ -159,13 +182,15 @@ class Sender:
                 yield piece
 
         assert self._scan.relay
-        pieces = self._scan.relay(partition, [feed.source for feed in self.feeds])
+        names, columns = [feed.source for feed in self.feeds], self.columns
+        columns += [Column(ROW_NUMBER, "bigint", types.INTEGER)] * self._is_part
+        pieces = self._scan.relay(partition, names, self.numbered if self._is_part else None)
         with closing(pieces), self.rows_named(self.numbered):
-            self.taken += self._database.relay(self._table, self.columns, counted(pieces))
+            self.taken += self._database.relay(self._table, columns, counted(pieces))
 
     def _note(self, origin: Origin | None, first: int, rows: int) -> None:
         """With no origin, the rows go on from those before."""
         self.sent, self.numbered = self.sent + rows, first + rows
         if origin is not None:
             self._firsts.append(first)
-            self._origins.append(origin if self._rejects_later else replace(origin, original=None))
+            self.origins.append(origin if self._rejects_later else replace(origin, original=None))

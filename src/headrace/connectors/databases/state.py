@@ -9,10 +9,16 @@ from headrace.connectors.databases.tables import TableName
 from headrace.flow.errors import HeadraceError
 
 STATE_TABLE = "_headrace_state"
+STAGING, PARTS = "_headrace_staging_", "_headrace_parts_"
+"""How the names of the tables begin that hold the parts of a load."""
 FORMAT = 1
 LONGEST_NAME = 255
 """What a primary key can hold in any database."""
 RECEIPT, BOOKMARK = "receipt", "bookmark"
+
+
+def is_users(table: TableName) -> bool:
+    return table.name != STATE_TABLE and not table.name.startswith((STAGING, PARTS))
 
 
 class State:

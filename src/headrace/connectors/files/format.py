@@ -143,6 +143,9 @@ class Format(Connector):
 class Inferring(Format):
     """A format whose types are found from its values."""
 
+    has_lines: ClassVar[bool] = False
+    """Whether its chunks are blocks of lines, which cost little until they are split."""
+
     @abstractmethod
     def untyped(self, data: Bytes, options: Any, context: Context) -> Untyped[Any]: ...
 
@@ -157,7 +160,7 @@ class Inferring(Format):
         from headrace.connectors.files.many import United
 
         united = United(files, lambda data: self.untyped(data, options, context))
-        return inferred(united.source(name), options, context, final)
+        return inferred(united.source(name, context), options, context, final)
 
 
 @contextmanager

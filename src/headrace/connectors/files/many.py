@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from headrace.connectors.files.source import Bytes, Input
 from headrace.connectors.matching import paired
+from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.names import first_repeat, loosely
 from headrace.table import arrays
@@ -22,6 +23,7 @@ from headrace.table.evidence import Evidence
 from headrace.table.gathering import BATCH_BYTES, Gathered, runs
 from headrace.table.inference import Untyped
 from headrace.table.plan import Batches, Scan
+from headrace.table.spread import spread_of
 from headrace.table.threads import mapped
 
 _FETCHERS = 8
@@ -29,9 +31,13 @@ _FETCHERS = 8
 _Chunk = Callable[[Mapping[str, Evidence]], Block]
 
 
-def partitions_of(files: Sequence[Input]) -> list[range]:
+def partitions_of(files: Sequence[Input], context: Context | None = None) -> list[range]:
     """The indexes of each one's files."""
-    found = runs(range(len(files)), size=lambda index: files[index].size)
+    wanted = (
+        spread_of(context or Context()).part_bytes(sum(file.size for file in files)) or BATCH_BYTES
+    )
+    weight = max(BATCH_BYTES // wanted, 1)
+    found = runs(range(len(files)), size=lambda index: files[index].size * weight)
     return [range(run[0], run[-1] + 1) for run in found]
 
 
@@ -67,14 +73,14 @@ class United:
     files: Sequence[Input]
     untyped: Callable[[Bytes], Untyped[Any]]
 
-    def source(self, name: str) -> Untyped[_Chunk]:
+    def source(self, name: str, context: Context) -> Untyped[_Chunk]:
         return Untyped(
             name,
             self._chunks,
             lambda chunk, known: chunk(known),
-            partitions_of(self.files),
+            partitions_of(self.files, context),
             open_columns=True,
-            matched=_matched,
+            paired=paired,
         )
 
     def _chunks(self, partition: range) -> Generator[_Chunk, None, None]:
@@ -120,11 +126,6 @@ class United:
 
     def _origin(self, parts: Sequence[Origin], rows: Sequence[int], files: Sequence[int]) -> Origin:
         return replace(Gathered.of(parts, rows, files), progress=(files[-1] + 1) / len(self.files))
-
-
-def _matched(block: Block, known: Mapping[str, Evidence]) -> Block:
-    names = paired(list(block.columns), list(known))
-    return replace(block, columns={names[name]: cells for name, cells in block.columns.items()})
 
 
 def with_file_columns(scan: Scan, values: pa.RecordBatch) -> Scan:

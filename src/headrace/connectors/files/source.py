@@ -77,6 +77,8 @@ class Bytes:
         """A number is the descriptor of a file on disk."""
         self.content = OnDisk(name, content) if isinstance(content, int) else content
         self.name, self.codec, self.size = name, codec, self.content.size
+        self.block_bytes: int | None = None
+        """Where its lines are to be taken in blocks of another size than usual."""
 
     def held(self) -> Bytes:
         """In memory, so that the file may be closed."""
@@ -158,9 +160,14 @@ class Input:
         self.location, self._codec = location, codec
         self._copy: IO[bytes] | None = None
 
+    @property
+    def is_stream(self) -> bool:
+        place = self.location
+        return not place.is_remote and (place.path is None or is_special(place.path))
+
     def identity(self) -> tuple[str, Any]:
         """Its whole name, and a stamp that changes when it is touched."""
-        if self.location.path is None or is_special(self.location.path):
+        if self.is_stream:
             raise UsageError(f"only_new needs files, and {self.name} is a stream")
         path = existing(self.location).resolve()
         status = path.stat()
@@ -177,12 +184,11 @@ class Input:
 
     @contextmanager
     def open(self) -> Iterator[Bytes]:
-        location = self.location
-        if location.path is not None and not is_special(location.path):
-            with existing(location).open("rb") as file:
-                yield Bytes(self.name, file.fileno(), self._codec)
-        else:
+        if self.is_stream:
             yield Bytes(self.name, self._copied().fileno(), self._codec)
+        else:
+            with existing(self.location).open("rb") as file:
+                yield Bytes(self.name, file.fileno(), self._codec)
 
     def _copied(self) -> IO[bytes]:
         if self._copy is None:

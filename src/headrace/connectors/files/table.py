@@ -34,6 +34,10 @@ class FileTable(Table):
     written: pa.Schema | None = None
     """The table as it was loaded into a partitioned folder."""
 
+    @property
+    def can_be_cut(self) -> bool:
+        return not (self.options.only_new or any(file.is_stream for file in self.files))
+
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
         if not self.options.only_new:
@@ -75,7 +79,11 @@ class FileTable(Table):
     def _scanned(self, context: Context, final: bool) -> Iterator[Scan]:
         format, files, options = self.format, self.files, self.options
         with ExitStack() as stack:
-            if len(files) > 1:
+            if context.spread:
+                from headrace.connectors.files.cutting import cut
+
+                scan = stack.enter_context(cut(self, context, final))
+            elif len(files) > 1:
                 scan = stack.enter_context(format.united(self.name, files, options, context, final))
             else:
                 data = stack.enter_context(files[0].open())

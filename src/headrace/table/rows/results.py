@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from headrace.table.plan import Batches, Scan
 from headrace.table.rows.layout import Pieces, row_layout
 from headrace.table.rows.records import UnresolvedError, is_record
 from headrace.table.rows.values import Piece, Seen
-from headrace.table.spool import Spool
+from headrace.table.spread import Kept
 from headrace.table.threads import prefetched
 from headrace.table.types import Type
 
@@ -100,13 +101,29 @@ def scan_of(
         schema = types.schema_of({name: type for name, type in known.items() if type})
         read = partial(_batches_of, results, schema)
         return replace(source, schema=schema, read=read, relay=None, row_type=kind)
-    spool, gathered = Spool(), Gathered(known or {})
-    for partition in source.partitions:
-        with closing(prefetched(results(partition), source.interrupt)) as some:
-            for pieces, origin in some:
-                spool.append(gathered.add(pieces, origin))
-    schema = gathered.schema(source.schema)
-    return Scan(schema, lambda _: batches(spool, schema), holds=source.holds, row_type=kind)
+    spread, gathered = source.spread, Gathered(known or {})
+    spread.depends_on(source.schema)
+    merge = spread.effect("types of results", gathered.merge)
+
+    def make(partitions: Sequence[Any]) -> Results:
+        own = Gathered({})
+        for partition in partitions:
+            with closing(prefetched(results(partition), source.interrupt)) as some:
+                yield from starmap(own.add, some)
+        merge(own.facts)
+
+    def made() -> tuple[Kept, pa.Schema]:
+        return spread.keep("results", source.partitions, make), gathered.schema(source.schema)
+
+    kept, schema = spread.agreed("results", made)
+    return Scan(
+        schema,
+        lambda partition: batches(kept.read(partition), schema),
+        kept.partitions,
+        holds=source.holds,
+        row_type=kind,
+        spread=spread,
+    )
 
 
 def _batches_of(results: Callable[[Any], Results], schema: pa.Schema, partition: Any) -> Batches:
@@ -151,6 +168,18 @@ class Gathered:
             else:
                 self._evidence[name] = self._evidence.get(name, Evidence()) | piece.evidence
         return {name: _compact(piece) for name, piece in pieces.items()}, origin
+
+    @property
+    def facts(self) -> tuple[Any, ...]:
+        return self._declared, self._evidence
+
+    def merge(self, facts: tuple[Any, ...]) -> None:
+        """Those of later results."""
+        declared, evidence = facts
+        for name, own in declared.items():
+            self._declared.setdefault(name, {}).update(own)
+        for name, own in evidence.items():
+            self._evidence[name] = self._evidence.get(name, Evidence()) | own
 
     def schema(self, source: pa.Schema) -> pa.Schema:
         """Where the results say nothing, a column is as it was in `source`."""

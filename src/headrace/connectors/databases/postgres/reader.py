@@ -59,6 +59,7 @@ _OPEN_TRANSACTIONS = f"""
 class PostgresReader(Reader):
     dialect = DIALECT
     workers = 4
+    cuts_tables = True
 
     def __init__(self, location: Location, pool: Pool, holder: Session) -> None:
         super().__init__(location)

@@ -3,13 +3,13 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import psycopg
 import pyarrow as pa
 from psycopg.pq import TransactionStatus
 
+from headrace.connectors.databases.postgres import pages
 from headrace.connectors.databases.postgres.arrow import ArrowReader
 from headrace.connectors.databases.postgres.catalog import (
     Catalog,
@@ -24,18 +24,19 @@ from headrace.connectors.databases.postgres.connection import (
     with_literals,
 )
 from headrace.connectors.databases.postgres.copying import copy_out
+from headrace.connectors.databases.postgres.pages import WHOLE
 from headrace.connectors.databases.postgres.types import PgType
 from headrace.connectors.databases.reader import Selection
 from headrace.connectors.databases.selected import Selected, Selecting, outside_calendar
-from headrace.connectors.databases.tables import TableName, literal
+from headrace.connectors.databases.tables import TableName
 from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.names import UnknownNameError
 from headrace.table import types
 from headrace.table.plan import RawRows, Scan
+from headrace.table.spread import Spread, spread_of
 from headrace.table.types import Type
 
-PARTITION_PAGES = 32_768
 _NATIVE_IN_LISTS = {"bool", "int2", "int4", "int8", "float4", "float8", "text", "bytea"}
 
 
@@ -44,28 +45,35 @@ def scan(
     connection: Connection, catalog: Catalog, selection: Selection, context: Context, final: bool
 ) -> Iterator[Scan]:
     """Begins a transaction on the connection, unless it is in one."""
-    query, partitions, rows = selection.options.query, [""], 0.0
-    table = selection.options.table
-    source = "" if table is None else table_named(connection, table, selection.location).sql
-    if connection.info.transaction_status is TransactionStatus.IDLE:
-        connection.execute("; ".join(reading_statements(whole=not selection.is_users_query)))
-    if query is None:
-        partitions, rows = _partitions(connection, source)
+    query, table, stored = selection.options.query, selection.options.table, selection.stored
+    if table is not None:
+        stored = table_named(connection, table, selection.location)
+        query = f"SELECT * FROM {stored.sql} WHERE true"
     else:
-        source = f"({with_literals(connection, query, selection.values)})"
-    columns = _columns(connection, catalog, source)
-    source += f" s({', '.join(column.alias for column in columns)})"
+        query = with_literals(connection, query or "", selection.values)
+    if connection.info.transaction_status is TransactionStatus.IDLE:
+        _begin(connection, stored, spread_of(context), whole=not selection.is_users_query)
+    partitions, rows, context = pages.cut(connection, stored, context)
+    columns = _columns(connection, catalog, f"({query})")
+
+    def source(partition: str) -> str:
+        own = query if partition == WHOLE else f"{query} AND {partition}"
+        return f"({own}) s({', '.join(column.alias for column in columns)})"
 
     def aggregate(select: str) -> Sequence[Any]:
-        [row] = connection.execute(f"SELECT {select} FROM {source}")
+        [row] = connection.execute(f"SELECT {select} FROM {source(WHOLE)}")
         return list(row)
 
     def fetch(select: str, partition: str) -> Generator[pa.RecordBatch, None, None]:
-        return arrow.fetch(f"SELECT {select} FROM {source} {partition}")
+        return arrow.fetch(f"SELECT {select} FROM {source(partition)}")
 
-    def relay(partition: str, names: Sequence[str]) -> Generator[RawRows, None, None]:
+    def relay(
+        partition: str, names: Sequence[str], number: int | None
+    ) -> Generator[RawRows, None, None]:
         aliases = {column.name: column.alias for column in columns}
-        query = f"SELECT {', '.join(aliases[name] for name in names)} FROM {source} {partition}"
+        counter = [] if number is None else [f"{number} + row_number() OVER ()"]
+        query = f"SELECT {', '.join([*map(aliases.__getitem__, names), *counter])}"
+        query += f" FROM {source(partition)}"
         pieces = copy_out(connection, f"COPY ({query}) TO STDOUT (FORMAT binary)")
         with explained(selection.location), closing(pieces):
             done = 0
@@ -83,7 +91,11 @@ def scan(
         # A user's query that has begun to run for its types is not run a second time.
         has_begun = selection.is_users_query and any(column.is_inferred for column in columns)
         yield replace(
-            opened, relay=None if has_begun else relay, holds=holds, interrupt=arrow.cancel
+            opened,
+            relay=None if has_begun else relay,
+            holds=holds,
+            interrupt=arrow.cancel,
+            spread=spread_of(context),
         )
 
 
@@ -94,24 +106,24 @@ def table_named(connection: Connection, name: str, location: Location) -> TableN
     return found
 
 
-def _partitions(connection: Connection, table: str) -> tuple[list[str], float]:
-    """Ranges of pages, each as a WHERE clause, and about how many rows there are."""
-    # Locked before the snapshot is taken, or a rewrite meanwhile would make the table look empty.
-    with (
-        suppress(psycopg.errors.WrongObjectType, psycopg.errors.InsufficientPrivilege),
-        connection.transaction(),
-    ):
-        connection.execute(f"LOCK {table} IN ACCESS SHARE MODE")
-    [(pages, rows)] = connection.execute(
-        "SELECT CASE WHEN relkind IN ('r', 'm') AND NOT relhassubclass THEN "
-        "pg_relation_size(oid) / current_setting('block_size')::int ELSE 0 END, reltuples "
-        f"FROM pg_class WHERE oid = {literal(table)}::regclass"
-    )
-    if pages <= PARTITION_PAGES or connection.info.server_version < 14_00_00:
-        return [""], rows
-    starts = [f"'({page},0)'" for page in range(0, pages, PARTITION_PAGES)]
-    ranges = [f"WHERE ctid >= {start} AND ctid < {end}" for start, end in pairwise(starts)]
-    return [*ranges, f"WHERE ctid >= {starts[-1]}"], rows
+def _begin(connection: Connection, table: TableName | None, spread: Spread, whole: bool) -> None:
+    """On a cluster, the workers join the snapshot of the process that began the load."""
+
+    def begun(snapshot: str | None = None) -> str:
+        connection.execute("; ".join(reading_statements(whole=whole, snapshot=snapshot)))
+        # Locked before the snapshot is taken, or a rewrite meanwhile would make it look empty.
+        if table is not None:
+            with (
+                suppress(psycopg.errors.WrongObjectType, psycopg.errors.InsufficientPrivilege),
+                connection.transaction(),
+            ):
+                connection.execute(f"LOCK {table.sql} IN ACCESS SHARE MODE")
+        [(name,)] = connection.execute("SELECT pg_export_snapshot()")
+        return str(name)
+
+    snapshot = spread.agreed("snapshot", begun)
+    if connection.info.transaction_status is TransactionStatus.IDLE:
+        begun(snapshot)
 
 
 def _columns(connection: Connection, catalog: Catalog, source: str) -> list[Selected]:

@@ -60,9 +60,7 @@ class Snapshot:
     @staticmethod
     def taken(connection: Connection, tables: Sequence[TableName]) -> Snapshot:
         [(name, oldest_open, next_unused)] = connection.execute(_SNAPSHOT)
-        wanted = name_arrays(tables)
-        versions = {TableName(*row[:2]): row[2:] for row in connection.execute(_VERSIONS, wanted)}
-        return Snapshot(name, oldest_open, next_unused, versions)
+        return Snapshot(name, oldest_open, next_unused, versions(connection, tables))
 
     def is_plain(self, table: TableName) -> bool:
         return self.tables.get(table, (False, None))[0]
@@ -71,6 +69,11 @@ class Snapshot:
         _, version = self.tables.get(table, (False, None))
         position = {"version": version, "since": self.oldest_open, "until": self.next_unused}
         return None if version is None else position
+
+
+def versions(connection: Connection, tables: Sequence[TableName]) -> dict[TableName, Any]:
+    found = connection.execute(_VERSIONS, name_arrays(tables))
+    return {TableName(*row[:2]): row[2:] for row in found}
 
 
 def written_since(old: Any, new: Mapping[str, Any]) -> str | None:

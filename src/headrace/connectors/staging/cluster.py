@@ -1,0 +1,191 @@
+"""A Dask cluster. It is given one task for each part, and schedules them by itself."""
+
+from __future__ import annotations
+
+import logging
+import os
+import pickle
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError, UsageError, excerpt, explain
+from headrace.flow.extras import needing
+
+if TYPE_CHECKING:
+    from headrace.connectors.staging.area import Record
+    from headrace.connectors.staging.coordinator import Coordinator
+    from headrace.connectors.staging.parts import PartWork
+    from headrace.connectors.staging.user_code import Source
+    from headrace.table.plan import Table
+
+_LOCAL = re.compile(r"local(?::([1-9]\d{0,2}))?")
+_ADDRESS = re.compile(r"(?:\w+://)?[^\s/@]+:\d+")
+_POLL_SECONDS = 0.1
+_ANSWER_SECONDS = 10
+WITHOUT_WORKERS_SECONDS = 300.0
+
+
+class DaskCluster:
+    def __init__(self, given: Any) -> None:
+        is_named = isinstance(given, str) and (_LOCAL.fullmatch(given) or _ADDRESS.fullmatch(given))
+        if not is_named and not hasattr(given, "scheduler_info"):
+            raise UsageError(
+                "cluster is local, local:4, an address such as tcp://scheduler:8786, or a Dask "
+                f"client, not {excerpt(given)}"
+            )
+        if getattr(given, "asynchronous", False):
+            raise UsageError("cluster needs a Dask client that is not asynchronous")
+        self._given = given
+
+    def reach(self, context: Context) -> None:
+        with needing("dask", "a cluster"):
+            import distributed  # noqa: F401
+        if not _LOCAL.fullmatch(str(self._given)):
+            self._client(context)
+
+    def _client(self, context: Context) -> Any:
+        session = context.session
+        return session.once(self, lambda: session.resources.enter_context(self._connected()))
+
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        from distributed import Client
+
+        if isinstance(self._given, Client):
+            yield self._given
+            return
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we tell what matters
+        with _local(self._given) as place:
+            try:
+                client = Client(place, timeout=_ANSWER_SECONDS, set_as_default=False)
+            except (OSError, ValueError, RuntimeError) as error:
+                raise HeadraceError(f"cannot reach the cluster at {place}: {error}") from None
+            with client:
+                yield client
+
+    def submit(
+        self,
+        table: Table,
+        final: bool,
+        sources: Mapping[str, Source],
+        coordinator: Coordinator,
+        phase: str,
+        work: PartWork | None,
+        numbers: Sequence[int],
+    ) -> Tasks:
+        from headrace.connectors.staging.orders import order_for
+        from headrace.connectors.staging.worker import PROCESS, VERSIONS, Job, do_part
+
+        order = order_for(table, final, coordinator, phase, work)
+        client, name = self._client(coordinator.context), os.urandom(6).hex()
+        sent = {module: source for module, source in sources.items() if module != "__main__"}
+        job = client.submit(Job, name, (PROCESS, VERSIONS), sent, order, key=f"headrace-{name}")
+        futures = {
+            number: client.submit(
+                do_part, job, number, key=(f"part-{name}", number), priority=-number
+            )
+            for number in numbers
+        }
+        return Tasks(client, name, futures, coordinator)
+
+
+@contextmanager
+def _local(given: Any) -> Iterator[Any]:
+    from distributed import LocalCluster
+
+    if not (local := _LOCAL.fullmatch(str(given))):
+        yield given
+        return
+    with LocalCluster(
+        n_workers=int(local[1]) if local[1] else None,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        security=True,  # or any user of this machine could have it run their code
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    ) as cluster:
+        yield cluster
+
+
+class Tasks:
+    """Those of one phase."""
+
+    def __init__(
+        self, client: Any, name: str, futures: dict[int, Any], coordinator: Coordinator
+    ) -> None:
+        self._client, self._name, self._futures = client, name, futures
+        self._coordinator, self._context = coordinator, coordinator.context
+
+    def result(self, number: int) -> Record:
+        from headrace.connectors.staging import tallies
+        from headrace.connectors.staging.worker import Failure
+
+        outcome = self._awaited(number)
+        if not isinstance(outcome, Failure):
+            del self._futures[number]  # or a lost worker would have it done again
+            record: Record = outcome
+            return record
+        if outcome.tally:
+            for tell in (tallies.add, tallies.log):
+                tell(outcome.tally, self._coordinator.states, self._context)
+        raise pickle.loads(outcome.error)
+
+    def _awaited(self, number: int) -> Any:
+        from concurrent.futures import CancelledError
+
+        from distributed import KilledWorker
+
+        last_seen = time.monotonic()
+        while True:
+            try:
+                return self._futures[number].result(_POLL_SECONDS)
+            except TimeoutError:
+                self._follow_run()
+            except KilledWorker as error:
+                raise HeadraceError(
+                    f"{error.allowed_failures + 1} workers died on part {number + 1}. "
+                    "Does a function crash, or take too much memory?"
+                ) from None
+            except (CancelledError, Exception) as error:
+                raise HeadraceError(f"the cluster has failed: {explain(error)}") from error
+            if self._has_workers():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > WITHOUT_WORKERS_SECONDS:
+                raise HeadraceError(
+                    f"the cluster has had no worker for {WITHOUT_WORKERS_SECONDS:g} s"
+                )
+            elif time.monotonic() - last_seen > _ANSWER_SECONDS:
+                self._context.notice("waiting for the cluster to have a worker")
+
+    def _has_workers(self) -> bool:
+        with suppress(Exception):
+            return bool(self._client.nthreads(callback_timeout=_ANSWER_SECONDS))
+        return False
+
+    def _follow_run(self) -> None:
+        if is_paused := self._context.scope.paused:
+            self._steer(stops=False, pauses=True)
+        self._context.checkpoint()
+        if is_paused:
+            self._steer(stops=False)
+
+    def _steer(self, **orders: bool) -> None:
+        from headrace.connectors.staging.worker import steer
+
+        with suppress(Exception):  # a worker that does not answer cannot commit for a later run
+            self._client.run(
+                steer, self._name, **orders, on_error="ignore", callback_timeout=_ANSWER_SECONDS
+            )
+
+    def close(self) -> None:
+        if self._futures:
+            with suppress(Exception):
+                self._client.cancel([*self._futures.values()])
+            self._steer(stops=True)
+        self._futures.clear()
