@@ -96,8 +96,8 @@ def run_load(
 
     # A load that this process has made or skipped before is not counted again.
     accounted: list[Loaded] = context.once("accounted", list)
-    accounted.append(guessing_first(attempt))
-    return accounted[-1]
+    accounted.append(loaded := guessing_first(attempt))
+    return loaded
 
 
 def _committed(load: Load, context: Context) -> Loaded | None:
