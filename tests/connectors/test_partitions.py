@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.connectors.files import hive, manifest, partitioning
+from headrace.connectors.files import hive, manifest, partitioning, shuffling
 from tests.support.files import read
 
 ODD = [None, "", " ", "00501", "501", "..", "../../x", "/", "a=b", "%2F", "é*", "NULL", hive.NULL]
@@ -128,7 +128,7 @@ def test_a_code_among_numbers_makes_them_text(format, adding, codes):
 
 
 def test_rows_keep_their_order_across_spills(monkeypatch):
-    monkeypatch.setattr(partitioning, "_HELD_BYTES", 1)
+    monkeypatch.setattr(shuffling, "HELD_BYTES", 1)
     write(pa.table({"id": range(150_000), "k": [0, 1, 2] * 50_000}), partition_by="k")
     assert len(files()) == 4
     found = hr.read("t").run().to_arrow()

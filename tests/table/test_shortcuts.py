@@ -92,3 +92,12 @@ def test_uuids_become_their_bytes_and_their_text_again():
     for broken in (["0" * 31, "0" * 33], ["0" * 36], [str(values[0])[:-1] + "g"]):
         with pytest.raises(ValueError):
             uuids.to_bytes(pa.array(broken))
+
+
+def test_parquet_batches_stay_small_though_a_dictionary_hides_their_size(tmp_path):
+    codes = pa.array([n % 2 for n in range(20_000)])
+    text = pa.DictionaryArray.from_arrays(codes, ["a" * 2000, "b" * 2000])
+    pq.write_table(pa.table({"v": text}), tmp_path / "t.parquet", store_schema=False)
+    batches = hr.read(tmp_path / "t.parquet").run().to_arrow().to_batches()
+    assert sum(map(len, batches)) == 20_000
+    assert max(batch.nbytes for batch in batches) < 3 << 20

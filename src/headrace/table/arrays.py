@@ -42,6 +42,11 @@ def from_numpy(values: npt.NDArray[Any], valid: Any = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
+def to_numpy(array: pa.Array) -> Any:
+    """Of numbers without nulls. Arrow's own method would import pandas."""
+    return np.from_dlpack(array)
+
+
 def joined(*parts: pa.Array | str) -> pa.Array:
     """Concatenate text, row by row. A null in any part gives null."""
     arguments = [scalar(part) if isinstance(part, str) else part for part in parts]

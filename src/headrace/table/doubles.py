@@ -21,8 +21,8 @@ def surely_shortest(text: pa.Array, doubles: pa.Array) -> Any:
     [True, False, False]
     """
     data, offsets = arrays.layout(text)
-    point = np.from_dlpack(pc.find_substring(text, "."))
-    scale, size = np.diff(offsets) - point - 1, np.abs(np.from_dlpack(doubles))
+    point = arrays.to_numpy(pc.find_substring(text, "."))
+    scale, size = np.diff(offsets) - point - 1, np.abs(arrays.to_numpy(doubles))
     power = _POWERS_OF_TEN.take(scale, mode="clip")
     fits = (point >= 0) & (scale >= 2) & (scale < len(_POWERS_OF_TEN)) & (size < 1e17 / power)
     size = np.where(fits, size, 0)

@@ -285,7 +285,7 @@ def _fixed(values: pa.Array) -> Numbers | None:
         return None
     data, offsets = arrays.layout(values)
     starts, ends = offsets[:-1], offsets[1:]
-    point = np.from_dlpack(pc.find_substring(values, "."))
+    point = arrays.to_numpy(pc.find_substring(values, "."))
     is_negative, has_point = data.take(starts) == _MINUS, point >= 0
     # With each value's sign and first point accounted for, the rest must be digits.
     if np.count_nonzero(data - _ZERO > 9) != sum(map(np.count_nonzero, (is_negative, has_point))):

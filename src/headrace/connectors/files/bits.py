@@ -25,7 +25,7 @@ def offsets(words: Any) -> Any:
 
 def without(values: Any, words: Any) -> Any:
     kept = pa.Array.from_buffers(pa.bool_(), len(values), [None, pa.py_buffer(~words)])
-    return np.from_dlpack(arrays.from_numpy(values).filter(kept))
+    return arrays.to_numpy(arrays.from_numpy(values).filter(kept))
 
 
 def after_odd_count(words: Any) -> Any:

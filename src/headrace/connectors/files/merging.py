@@ -1,56 +1,50 @@
-"""Merges new rows into old ones by a key. Only the keys go through a database.
+"""Merges new rows into old ones by a key, in flat memory.
 
-An old row keeps its place, and rows of new keys follow. The database tells each new row its place,
-and the rows are brought into that order by way of buckets on disk.
+An old row keeps its place, and rows of new keys follow. The keys alone tell each new row its place,
+a share of them at a time. Then the new rows are sorted by their places, and meet the old ones.
 """
 
-from collections import defaultdict
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from headrace.connectors.files.shuffling import Heaps
 from headrace.table import arrays
 from headrace.table.batch import Batch
-from headrace.table.duck import scratch
-from headrace.table.gathering import BATCH_BYTES, runs
+from headrace.table.gathering import BATCH_BYTES
+from headrace.table.render import json_strings
 from headrace.table.spool import Spool
 
-_BUCKET_BYTES = 16 << 20
-_KEYS_BYTES = 4 << 20
-_DATABASE_MEMORY = "100MB"
+_SHARE_BYTES = 16 << 20
+_STRETCHES = 1 << 18
 
 Rows = Callable[[], Iterable[Batch]]
-_Placed = tuple[Any, pa.RecordBatch]
-"""The places of some new rows, and the rows."""
 
 
 class Merge:
     """Both kinds of rows are read twice, and have the same schema."""
 
     def __init__(self, old: Rows, new: Rows, key: Sequence[str]) -> None:
-        self._old, self._spool = old, Spool()
-        self._buckets: dict[int, list[int]] = defaultdict(list)
-        aliases = [f"c{n}" for n in range(len(key))]
-        with scratch() as db:
-            db.execute(f"SET memory_limit = '{_DATABASE_MEMORY}'")
-            before = _fill(db, "old", old(), dict(zip(aliases, key, strict=True)))
-            given = _fill(db, "new", new(), dict(zip(aliases, key, strict=True)))
-            columns = ", ".join(aliases)
-            last = f"SELECT max(n) AS n, max(size) AS size, {columns} FROM new GROUP BY ALL"
-            db.execute(
-                "CREATE TABLE moves AS SELECT n, place, "
-                "sum(size) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) AS total "
-                f"FROM (SELECT new.n, new.size, coalesce(old.n, {before} + new.n) AS place "
-                f"FROM ({last}) new LEFT JOIN old USING ({columns})) ORDER BY n"
-            )
-            counts = f"count(*), count_if(place < {before})"
-            places = "SELECT min(place) AS place FROM moves GROUP BY n"
-            [(kept, updated)] = db.execute(f"SELECT {counts} FROM ({places})").fetchall()
-            self.updated, self.superseded = int(updated or 0), given - int(kept)
-            self._distribute(db, (batch.data for batch in new()))
+        self._old, self._placed = old, Heaps()
+        old_keys, new_keys = _Keys(old(), key), _Keys(new(), key)
+        self.updated, self.superseded = 0, new_keys.count
+        moves = Heaps()
+        # The bytes that go to each stretch of places, by which those are cut into shares.
+        stretch, loads = (old_keys.count + new_keys.count) // _STRETCHES + 1, np.zeros(_STRETCHES)
+        firsts, row_sizes = np.array(new_keys.firsts), np.array(new_keys.row_sizes)
+        for numbers, places in self._moves(old_keys, new_keys):
+            batches = firsts.searchsorted(numbers, "right") - 1
+            moves.add(_table(index=numbers - firsts[batches], place=places), batches)
+            np.add.at(loads, places // stretch, row_sizes[batches])
+        shares = (loads.cumsum() // _SHARE_BYTES).astype(int)
+        for number, batch in enumerate(filter(len, new())):
+            for indexes, places in (own.columns for own in moves.batches(number)):
+                data = batch.data.take(indexes).append_column("", places)
+                self._placed.add(data, shares[arrays.to_numpy(places) // stretch])
 
     def rows(self, given: Collection[str]) -> Iterator[pa.RecordBatch]:
         """An updated row keeps its values in the columns that are not `given`."""
@@ -70,51 +64,76 @@ class Merge:
             yield waiting[1]
             waiting = next(placed, None)
 
-    def _distribute(self, db: duckdb.DuckDBPyConnection, new: Iterable[pa.RecordBatch]) -> None:
-        first = 0
-        for run in runs(new, _size, most=_BUCKET_BYTES):
-            data = pa.concat_batches(run)
-            indexes, places, buckets = (
-                db.execute(
-                    f"SELECT n - {first}, place, (total // {_BUCKET_BYTES})::BIGINT FROM moves "
-                    f"WHERE n >= {first} AND n < {first + len(data)} ORDER BY place"
+    def _moves(self, old: "_Keys", new: "_Keys") -> Iterator[tuple[Any, Any]]:
+        """The numbers of new rows, and their places. A key that is there twice gives two places."""
+        count = new.size // _SHARE_BYTES + 1
+        olds, news = old.in_shares(count), new.in_shares(count)
+        for share in news.numbers():
+            keys, numbers = arrays.strings([]), np.zeros(0, np.int64)
+            for part in news.batches(share, _SHARE_BYTES):  # one, unless keys are repeated
+                keys, numbers = _last_of_each(
+                    pa.concat_arrays([keys, part["key"]]),
+                    np.concatenate([numbers, arrays.to_numpy(part["number"])]),
                 )
-                .fetchnumpy()
-                .values()
-            )
-            for own in np.split(np.arange(len(places)), np.flatnonzero(np.diff(buckets)) + 1):
-                if len(own):
-                    self._buckets[buckets[own[0]]].append(len(self._spool))
-                    self._spool.append((places[own], data.take(arrays.from_numpy(indexes[own]))))
-            first += len(data)
+            is_new = np.ones(len(keys), bool)
+            for part in olds.batches(share, _SHARE_BYTES):
+                found = pc.index_in(part["key"], keys)
+                own = arrays.to_numpy(found.drop_null())
+                is_new[own] = False
+                yield numbers[own], arrays.to_numpy(part["number"].filter(found.is_valid()))
+            yield numbers[is_new], numbers[is_new] + old.count
+            self.updated += int(np.count_nonzero(~is_new))
+            self.superseded -= len(keys)
 
-    def _in_order(self) -> Iterator[_Placed]:
-        for _, pieces in sorted(self._buckets.items()):
-            places, parts = zip(*map(self._spool.__getitem__, pieces), strict=True)
-            every, data = np.concatenate(places), pa.concat_batches(parts)
-            del parts
-            count = min(_size(data) // (2 * BATCH_BYTES) + 1, len(data))
-            for own in np.array_split(every.argsort(kind="stable"), count):
-                yield every[own], data.take(arrays.from_numpy(own))
+    def _in_order(self) -> Iterator[tuple[Any, pa.RecordBatch]]:
+        """The places of some new rows, and those rows."""
+        for share in self._placed.numbers():
+            [data] = self._placed.batches(share, sys.maxsize)
+            places = arrays.to_numpy(data.columns[-1])
+            data = data.remove_column(data.num_columns - 1)
+            count = min(data.nbytes // (2 * BATCH_BYTES) + 1, len(data))
+            for own in np.array_split(places.argsort(kind="stable"), count):
+                yield places[own], data.take(arrays.from_numpy(own))
 
 
-def _fill(
-    db: duckdb.DuckDBPyConnection, table: str, batches: Iterable[Batch], key: dict[str, str]
-) -> int:
-    """Each row's number, about its size, and its key as text, which every value survives."""
+class _Keys:
+    """Those of all the rows, as text, which every value survives."""
 
-    def keys(batch: Batch) -> pa.RecordBatch:
-        sizes = arrays.from_numpy(np.full(len(batch), _size(batch.data) // len(batch) + 16))
-        return pa.record_batch([sizes, *map(batch.text, key.values())], ["size", *key])
+    def __init__(self, batches: Iterable[Batch], key: Sequence[str]) -> None:
+        self._spool = Spool()
+        self.count = self.size = 0
+        self.firsts: list[int] = []
+        self.row_sizes: list[float] = []
+        for batch in filter(len, batches):
+            texts = [batch.text(name) for name in key]
+            keys = arrays.joined(*map(json_strings, texts)) if texts[1:] else texts[0]
+            self._spool.append(pa.concat_arrays([keys]))  # or a slice would take all its source
+            self.firsts.append(self.count)
+            self.row_sizes.append(batch.data.nbytes / len(batch) + 8)
+            self.count += len(batch)
+            self.size += keys.nbytes + 40 * len(batch)  # with the room that finding them takes
 
-    db.execute(f"CREATE TABLE {table} (n INT8, size INT8, {', '.join(f'{c} TEXT' for c in key)})")
-    done = 0
-    for run in runs(map(keys, filter(len, batches)), _size, most=_KEYS_BYTES):
-        data = pa.Table.from_batches(run)
-        numbers = arrays.from_numpy(np.arange(done, done := done + len(data)))
-        db.register("batch", data.add_column(0, "n", numbers))
-        db.execute(f"INSERT INTO {table} FROM batch")
-    return done
+    def in_shares(self, count: int) -> Heaps:
+        """Equal keys get into the same one, with the numbers of their rows."""
+        shares = Heaps()
+        for first, keys in zip(self.firsts, self._spool, strict=True):
+            hashes = np.zeros(len(keys), int)
+            if count > 1:
+                hashes = np.fromiter(map(hash, keys.to_pylist()), int, len(keys))
+            data = _table(number=first + np.arange(len(keys))).append_column("key", keys)
+            shares.add(data, hashes % count)
+        return shares
+
+
+def _last_of_each(keys: pa.Array, numbers: Any) -> tuple[pa.Array, Any]:
+    distinct = keys.dictionary_encode()
+    last = np.zeros(len(distinct.dictionary), np.int64)
+    np.maximum.at(last, arrays.to_numpy(distinct.indices), numbers)
+    return distinct.dictionary, last
+
+
+def _table(**columns: Any) -> pa.RecordBatch:
+    return pa.record_batch([*map(arrays.from_numpy, columns.values())], [*columns])
 
 
 def _updated(
@@ -125,7 +144,3 @@ def _updated(
     mixed = pa.concat_batches([old, new]).take(arrays.from_numpy(order))
     columns = [(mixed if name in given else old).column(name) for name in old.schema.names]
     return pa.RecordBatch.from_arrays(columns, schema=old.schema)
-
-
-def _size(data: pa.RecordBatch) -> int:
-    return int(data.nbytes)

@@ -23,7 +23,8 @@ from headrace.table.gathering import enlargement
 from headrace.table.plan import Batches, Scan
 from headrace.table.types import Meaning, Type
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 3 << 19
+_FIRST_ROWS = 1024
 _BATCH_ROWS = 65_536
 _GROUP_BYTES = 24 << 20
 _BUFFER_BYTES = 64 << 10
@@ -70,7 +71,7 @@ def _adopted(serialized: bytes) -> tuple[pa.Schema, bool]:
 class _Reader:
     def __init__(self, data: Bytes) -> None:
         self._data, self._metadata, self._legacy_unit = data, cast(Any, None), "ns"
-        file = self._open("ns")
+        file, self._rows = self._open("ns"), _FIRST_ROWS
         self._metadata = file.metadata
         self.schema, has_nanoseconds = _adopted(file.schema_arrow.serialize().to_pybytes())
         if has_nanoseconds:
@@ -85,13 +86,21 @@ class _Reader:
     def read(self, group: int | None) -> Batches:
         if group is None:
             return
-        size = self._metadata.row_group(group)
-        wanted = _BATCH_BYTES * enlargement(size.num_columns)
-        rows = min(wanted * size.num_rows // max(size.total_byte_size, 1) + 1, _BATCH_ROWS)
-        file = self._open(self._legacy_unit)
-        batches = file.iter_batches(min(rows, size.num_rows + 1), [group], use_threads=False)
-        label, first = f"{self._data.name}, row", self._firsts[group]
+        batches, first = self._batches(group), self._firsts[group]
+        label = f"{self._data.name}, row"
         yield from numbered_batches(batches, self.schema, label, first, self._metadata.num_rows)
+
+    def _batches(self, group: int) -> Iterator[pa.RecordBatch]:
+        """Each is sized by the one before, since a dictionary hides how large the rows are."""
+        stated, file = self._metadata.row_group(group), self._open(self._legacy_unit)
+        wanted = _BATCH_BYTES * enlargement(stated.num_columns)
+        fitting = wanted * stated.num_rows // max(stated.total_byte_size, 1) + 1
+        most = min(fitting, stated.num_rows + 1, _BATCH_ROWS)
+        for batch in file.iter_batches(min(self._rows, most), [group], use_threads=False):
+            if len(batch) < stated.num_rows:
+                self._rows = wanted * len(batch) // max(batch.nbytes, 1) + 1
+                file.set_batch_size(min(self._rows, most))
+            yield batch
 
     @property
     def _buffer_bytes(self) -> int:

@@ -1,6 +1,5 @@
 """Sorts rows into their partitions on disk, so that each is then written as one file."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -8,18 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.connectors.files import hive
+from headrace.connectors.files.shuffling import Heaps
 from headrace.connectors.location import naturally
 from headrace.flow.errors import DataError, HeadraceError
 from headrace.flow.names import listed
 from headrace.table import arrays, types
 from headrace.table.batch import Batch, Origin, checked, refuse_rows
-from headrace.table.gathering import runs
 from headrace.table.render import render
-from headrace.table.spool import Spool
 from headrace.table.types import Type
 
 MOST_PARTITIONS = 10_000
-_HELD_BYTES = 16 << 20
 
 Keyed = tuple[pa.RecordBatch, pa.Array]
 """Rows as their files will have them, and the folder of each."""
@@ -32,11 +29,12 @@ class Partitions:
         self.schema = (
             types.schema_of(dict.fromkeys(schema.names, types.TEXT)) if as_text else schema
         )
-        self._held: list[Keyed] = []
-        self._held_bytes = 0
-        self._spool = Spool()
-        self.sizes: Counter[str] = Counter()
-        self._pieces: dict[str, list[int]] = defaultdict(list)
+        self._heaps = Heaps()
+        self._numbers: dict[str, int] = {}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {folder: self._heaps.sizes[number] for folder, number in self._numbers.items()}
 
     def keyed(self, batch: Batch) -> Keyed:
         """Called from several threads at once."""
@@ -46,19 +44,23 @@ class Partitions:
         return data, pc.binary_join_element_wise(*names, arrays.scalar("/"))
 
     def add(self, keyed: Keyed) -> None:
-        self._held.append(keyed)
-        self._held_bytes += keyed[0].nbytes + keyed[1].nbytes
-        if self._held_bytes >= _HELD_BYTES:
-            self._sort_out()
+        data, folders = keyed[0], keyed[1].dictionary_encode()
+        known = self._numbers
+        numbers = [known.setdefault(name, len(known)) for name in folders.dictionary.to_pylist()]
+        if len(known) > MOST_PARTITIONS:
+            raise HeadraceError(
+                f"{listed(self._by)} would make over {MOST_PARTITIONS:,} partitions, which is the "
+                "limit of a load. Partition by a coarser column, such as a month"
+            )
+        self._heaps.add(data, np.array(numbers)[arrays.to_numpy(folders.indices)])
 
     def folders(self) -> list[str]:
-        self._sort_out()
-        return sorted(self._pieces, key=naturally)
+        names = list(self._numbers)
+        return sorted((names[number] for number in self._heaps.numbers()), key=naturally)
 
     def batches(self, folder: str) -> Iterator[Batch]:
         first = 1
-        for run in runs(map(self._spool.__getitem__, self._pieces[folder]), size=len):
-            data = pa.concat_batches([pa.ipc.read_record_batch(p, self.schema) for p in run])
+        for data in self._heaps.batches(self._numbers[folder]):
             yield Batch(data, Origin(f"{folder}, row", first))
             first += len(data)
 
@@ -76,24 +78,3 @@ class Partitions:
             lambda index: DataError(reason, batch.origin.place(index), column, text[index].as_py()),
         )
         return names
-
-    def _sort_out(self) -> None:
-        if not self._held:
-            return
-        parts, names = zip(*self._held, strict=True)
-        self._held, self._held_bytes = [], 0
-        folders = pa.concat_arrays(names).dictionary_encode()
-        distinct = folders.dictionary.to_pylist()
-        if len({*self._pieces, *distinct}) > MOST_PARTITIONS:
-            raise HeadraceError(
-                f"{listed(self._by)} would make over {MOST_PARTITIONS:,} partitions, which is the "
-                "limit of a load. Partition by a coarser column, such as a month"
-            )
-        codes = np.from_dlpack(folders.indices)
-        data = pa.concat_batches(parts).take(arrays.from_numpy(np.argsort(codes, kind="stable")))
-        start = 0
-        for folder, count in zip(distinct, np.bincount(codes).tolist(), strict=True):
-            self._pieces[folder].append(len(self._spool))
-            self._spool.append(piece := data.slice(start, count).serialize())
-            self.sizes[folder] += len(piece)
-            start += count

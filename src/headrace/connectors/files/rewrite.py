@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from headrace.connectors.contract import Mode, WriteOptions
 from headrace.connectors.files.format import Format
+from headrace.connectors.files.merging import Merge
 from headrace.connectors.matching import (
     key_columns,
     paired,
@@ -105,8 +106,6 @@ class Rewrite:
             yield from self._new_rows()
 
     def _merged(self) -> Batches:
-        from headrace.connectors.files.merging import Merge
-
         merge = Merge(self._old_rows, self._new_rows, self._key)
         self.updated, self.superseded = merge.updated, merge.superseded
         if self.updated and self._mode is Mode.APPEND:

@@ -6,6 +6,7 @@ import codecs
 import io
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,8 @@ def blocks(
     """The file in blocks, each ending where `cut(bytes, first line, at end)` says a row ends."""
     with data.reader() as file:
         read = utf8_reader(file, encoding, data.name)
-        pending, line, values = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1, 0
-        while more := read(next_size(len(pending), values)) or pending:
+        pending, line, scale = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1, 1.0
+        while more := read(next_size(len(pending), scale)) or pending:
             at_end = more is pending
             pending = _ended(pending) if at_end else pending + more
             if skip:
@@ -49,21 +50,28 @@ def blocks(
                 rows, pending = pending[:end], pending[end:]
                 count = count_lines(rows)
                 yield Lines(rows, line, count, file.progress)
-                line, values = line + count, values_in(rows[last_line_end(rows, end - 2) :])
+                line, scale = line + count, scale_for(rows[last_line_end(rows, end - 2) :])
             elif len(pending) > LONGEST_ROW:
                 reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
                 raise DataError(reason, f"{data.name}, line {line}")
 
 
-def next_size(pending: int, values: int = 0) -> int:
-    """How much to read: a block for rows of so many values, or as much again of an unended row."""
-    return max(BLOCK_BYTES * enlargement(values), min(pending, LONGEST_ROW + 1 - pending))
+def next_size(pending: int, scale: float = 1) -> int:
+    """How much to read: a block, or as much again of a row that has not ended, up to its limit."""
+    return max(ceil(BLOCK_BYTES * scale), min(pending, LONGEST_ROW + 1 - pending))
 
 
-def values_in(line: bytes) -> int:
-    """About how many, by its separators. Prose has few, and JSON takes more memory for each."""
-    separators = max(map(line.count, b",;\t|"))
-    return line.count(b'":') // 3 or separators * (len(line) < 32 * separators)
+def scale_for(row: bytes) -> float:
+    """The size of a block of such rows, as a multiple of the usual one.
+
+    It is larger for many columns, and smaller for empty values, which take more room once read.
+    """
+    if keys := row.count(b'":'):
+        return enlargement(keys // 3)  # taking JSON apart needs more memory
+    values = max(map(row.count, b",;\t|")) + 1
+    if len(row) > 32 * values:  # which may be the commas of prose
+        return 1
+    return enlargement(values) * min(len(row) / values / 8, 1)
 
 
 def whole_lines(data: bytes, line: int, at_end: bool) -> int:

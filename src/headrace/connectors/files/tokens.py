@@ -119,7 +119,7 @@ class Tokens:
         if not marks:
             return self
         spellings = arrays.strings([*marks, *(msgspec.json.encode(m).decode() for m in marks)])
-        kept = np.from_dlpack(pc.invert(pc.is_in(self.text, spellings)).cast(pa.uint8()))
+        kept = arrays.to_numpy(pc.invert(pc.is_in(self.text, spellings)).cast(pa.uint8()))
         return Tokens(self._spans.only(kept[self._rows] > 0), self._kinds * kept)
 
     @property
@@ -179,7 +179,7 @@ def _members(marks: Marks, rows: Any, count: int, most: int) -> dict[str, Tokens
     ]
     if len(codes) > most:
         raise TooManyKeys
-    columns = np.array(spellings, np.uint16).take(np.from_dlpack(distinct.indices).astype(int))
+    columns = np.array(spellings, np.uint16).take(arrays.to_numpy(distinct.indices))
     owners, order = rows.repeat(counts), columns.argsort(kind="stable")
     _refuse_repeats(owners[order], columns[order], list(codes))
     parts = np.split(order, np.bincount(columns).cumsum()[:-1])
