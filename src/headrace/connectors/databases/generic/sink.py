@@ -103,6 +103,8 @@ class GenericDatabase(Database):
 
     def tidy(self) -> None:
         """While the lock is held: drop the tables that outlive a rollback where DDL commits."""
+        if self.connection.invalidated:  # it would connect anew, without a limit or the lock
+            return
         self.connection.rollback()
         for table in self._made:
             if self.exists(table) and (table == self.staging or not self.has_rows(table)):

@@ -61,7 +61,7 @@ class Sftp(Remote):
 
     @cached_property
     def fs(self) -> Connection:
-        """Once it is lost, the rest of this attempt fails at once, without a wait for each step."""
+        """Once it is silent, the rest of this attempt fails at once, and not after each timeout."""
         return connection(self.host.strip("[]"), self.port, self.options)
 
     def is_refusal(self, error: Exception) -> bool:
@@ -75,20 +75,23 @@ class Sftp(Remote):
     @contextmanager
     def turn(self, path: str) -> Iterator[Any]:
         """paramiko's client, for this thread alone."""
-        with self.explained(path), self.fs.turn:
+        with self.explained(path), (used := self.fs).turn:
             try:
-                yield self.fs.ftp
+                yield used.ftp
             except KeyboardInterrupt:  # an answer may be half read
-                self.fs.client.close()
-                del self.__dict__["fs"]  # so that the draft can be removed
+                used.client.close()
                 raise
             except TimeoutError:
-                self.fs.client.close()
+                used.is_given_up = True
+                used.client.close()
                 raise TimeoutError(f"no answer came in {self.options.timeout:g} s") from None
             except OSError as error:
                 if error.args == ("Failure",):  # the protocol has no code for a full disk
                     raise OSError("the server failed, as it does when its disk is full") from error
                 raise
+            finally:
+                if not (used.is_open or used.is_given_up):
+                    self.__dict__.pop("fs", None)  # so that the draft can be removed
 
     def entry(self, path: str) -> Entry | None:
         with self.turn(path) as ftp, suppress(FileNotFoundError):

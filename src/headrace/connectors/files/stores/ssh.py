@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import socket
 import threading
@@ -15,6 +16,9 @@ from fsspec.implementations.sftp import SFTPFileSystem
 from headrace.flow.errors import HeadraceError
 
 _KEEPALIVE_SECONDS = 30
+# paramiko logs a traceback of each error that it also raises.
+_UNHEARD = logging.getLogger("paramiko.transport.headrace")
+_UNHEARD.setLevel(logging.CRITICAL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +40,7 @@ class Connection(SFTPFileSystem):  # type: ignore[misc]
 
     def __init__(self, host: str, port: int, options: SshOptions) -> None:
         self._port, self._options = port, options
+        self.is_given_up = False
         self.turn = threading.RLock()
         """paramiko may hand an answer to the wrong thread, so they take turns."""
         super().__init__(host)
@@ -48,6 +53,7 @@ class Connection(SFTPFileSystem):  # type: ignore[misc]
     def _connect(self) -> None:
         options = self._options
         self.client = client = paramiko.SSHClient()
+        client.set_log_channel(_UNHEARD.name)
         client.set_missing_host_key_policy(_Pinned(options))
         if not options.host_key:
             _load_known_hosts(client, Path(options.known_hosts).expanduser())
