@@ -74,7 +74,7 @@ def test_nan_as_python_writes_it_is_a_float():
         ('{"a":1}\n{"a":1,"b":2,"a":3}\n', "line 2: the key 'a' is given twice"),
         ('{"a":{"b":":","b":2}}\n', "line 1, column 'a': the key 'b' is given twice"),
         ('{"a":"\\ud800"}\n', "line 1"),
-        ('{"a":' + "[" * 100_000 + "]" * 100_000 + "}\n", "line 1: .*nested too deeply"),
+        ('{"a":' + "[" * 1_000_000 + "]" * 1_000_000 + "}\n", "line 1: .*nested too deeply"),
         ("".join(f'{{"k{n}":1}}\n' for n in range(3000)), "over 2000 different keys"),
     ],
     ids=range(8),
