@@ -48,6 +48,7 @@ class Csv(Inferring):
     read_options = CsvOptions
     write_options = CsvWriteOptions
     suffix = ".csv"
+    has_lines = True
     verbatim: ClassVar[Mapping[str, Any]] = {"types": {EVERY_COLUMN: "text"}}
 
     def untyped(self, data: Bytes, options: CsvOptions, context: Context) -> Untyped[Any]:

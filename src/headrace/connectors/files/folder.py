@@ -23,6 +23,7 @@ from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import listed
 from headrace.table.plan import Scan, Table
+from headrace.table.spread import spread_of
 
 _ATTEMPTS = 5
 
@@ -36,7 +37,15 @@ class FolderTable(Table):
     location: Location
     options: Any
 
+    @property
+    def can_be_cut(self) -> bool:
+        return not self.options.only_new
+
     def open(self, context: Context, *, final: bool) -> AbstractContextManager[Scan]:
+        table = spread_of(context).agreed("listing", lambda: self._listed(context))
+        return nullcontext(table) if isinstance(table, Scan) else table.open(context, final=final)
+
+    def _listed(self, context: Context) -> FileTable | Scan:
         format, options = self.format, self.options
         codec = format.codec if format else None
         folder = _Folder(self.location, Listing(self.location, options.storage, codec))
@@ -44,13 +53,13 @@ class FolderTable(Table):
             from headrace.connectors.files.news import kept_columns
 
             if schema := kept_columns(str(self.location), options):
-                return nullcontext(without_rows(schema))
+                return without_rows(schema)
         if format is None:
             format = format_named(folder.format_name(), self.location)
             given = {name: value for name, value in vars(options).items() if value is not None}
             options = checked_options(format.read_options, given, f"a {format.name} source")
             context.state.details["format"] = format.name
-        return folder.table(format, options, context).open(context, final=final)
+        return folder.table(format, options, context)
 
 
 class _Folder:

@@ -80,7 +80,7 @@ def _source(
                 for pieces in found if stream.peek() else ():
                     waiting += pieces
                     size += sum(map(len, pieces))
-                    if 2 * size >= text.next_size(0, text.scale_for(waiting[0])):
+                    if 2 * size >= text.block_for(waiting[0]):
                         yield waiting, Origin(f"{data.name}, record", first, stream.file.progress)
                         first, size, waiting = first + len(waiting), 0, []
             if stream.peek():

@@ -44,6 +44,7 @@ class JsonLinesOptions(InferringOptions):
 class JsonLines(Inferring):
     name = "JSON Lines"
     read_options = JsonLinesOptions
+    has_lines = True
 
     def untyped(self, data: Bytes, options: JsonLinesOptions, context: Context) -> Untyped[Any]:
         options = options_for(data, options)

@@ -55,7 +55,7 @@ class Parquet(Typed):
             with self.explained(data):
                 yield from reader.read(group)
 
-        yield Scan(reader.schema, read, reader.groups)
+        yield Scan(reader.schema, read, reader.groups, rows=reader.counts)
 
     def writer(self, output: Output, schema: pa.Schema, options: ParquetWriteOptions) -> Writer:
         return _Writer(output, schema, options.compression)
@@ -77,7 +77,7 @@ class _Reader:
         if has_nanoseconds:
             self._legacy_unit = self._unit_of_legacy_timestamps()
             self.schema = adopted_schema(self._open(self._legacy_unit).schema_arrow)
-        counts = [
+        self.counts = counts = [
             self._metadata.row_group(n).num_rows for n in range(self._metadata.num_row_groups)
         ]
         self._firsts = [*accumulate(counts, initial=1)]

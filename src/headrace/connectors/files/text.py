@@ -36,8 +36,8 @@ def blocks(
     """The file in blocks, each ending where `cut(bytes, first line, at end)` says a row ends."""
     with data.reader() as file:
         read = utf8_reader(file, encoding, data.name)
-        pending, line, scale = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1, 1.0
-        while more := read(next_size(len(pending), scale)) or pending:
+        pending, line, size = read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8), 1, 0
+        while more := read(next_size(len(pending), data.block_bytes or size)) or pending:
             at_end = more is pending
             pending = _ended(pending) if at_end else pending + more
             if skip:
@@ -50,28 +50,28 @@ def blocks(
                 rows, pending = pending[:end], pending[end:]
                 count = count_lines(rows)
                 yield Lines(rows, line, count, file.progress)
-                line, scale = line + count, scale_for(rows[last_line_end(rows, end - 2) :])
+                line, size = line + count, block_for(rows[last_line_end(rows, end - 2) :])
             elif len(pending) > LONGEST_ROW:
                 reason = f"the row is longer than {LONGEST_ROW >> 20} MB. Is a quote left open?"
                 raise DataError(reason, f"{data.name}, line {line}")
 
 
-def next_size(pending: int, scale: float = 1) -> int:
+def next_size(pending: int, block: int = 0) -> int:
     """How much to read: a block, or as much again of a row that has not ended, up to its limit."""
-    return max(ceil(BLOCK_BYTES * scale), min(pending, LONGEST_ROW + 1 - pending))
+    return max(block or BLOCK_BYTES, min(pending, LONGEST_ROW + 1 - pending))
 
 
-def scale_for(row: bytes) -> float:
-    """The size of a block of such rows, as a multiple of the usual one.
+def block_for(row: bytes) -> int:
+    """The bytes in a block of such rows.
 
-    It is larger for many columns, and smaller for empty values, which take more room once read.
+    They are more for many columns, and fewer for empty values, which take more room once read.
     """
-    if keys := row.count(b'":'):
-        return enlargement(keys // 3)  # taking JSON apart needs more memory
+    if row.startswith(b"{"):
+        return BLOCK_BYTES * enlargement(row.count(b'":') // 3)  # JSON needs more memory
     values = max(map(row.count, b",;\t|")) + 1
     if len(row) > 32 * values:  # which may be the commas of prose
-        return 1
-    return enlargement(values) * min(len(row) / values / 8, 1)
+        return BLOCK_BYTES
+    return ceil(BLOCK_BYTES * enlargement(values) * min(len(row) / values / 8, 1))
 
 
 def whole_lines(data: bytes, line: int, at_end: bool) -> int:

@@ -18,6 +18,7 @@ from headrace.table.batch import Batch
 from headrace.table.convert import united_type, wider
 from headrace.table.gathering import Gathered, runs
 from headrace.table.plan import Batches, Scan
+from headrace.table.spread import spread_of
 from headrace.table.types import Type
 
 
@@ -39,12 +40,16 @@ class Typed(Format):
     def united(
         self, name: str, files: Sequence[Input], options: Any, context: Context, final: bool
     ) -> Iterator[Scan]:
-        columns = _Columns(context)
-        with closing(opened(files, range(len(files)))) as contents:
-            for _, data in contents:
-                with self.scan(data, options, context, final) as scan:
-                    columns.add(scan.schema, data.name)
-        schema = types.schema_of(columns.types)
+        def surveyed() -> tuple[pa.Schema, list[_Shape]]:
+            columns = _Columns(context)
+            with closing(opened(files, range(len(files)))) as contents:
+                for _, data in contents:
+                    with self.scan(data, options, context, final) as scan:
+                        columns.add(scan.schema, data.name)
+            return types.schema_of(columns.types), columns.shapes
+
+        schema, shapes = spread_of(context).agreed("columns", surveyed)
+        spread_of(context).depends_on(schema)
 
         def batches(data: Bytes, expected: pa.Schema) -> Batches:
             with self.scan(data, options, context, final) as scan:
@@ -55,17 +60,17 @@ class Typed(Format):
         def parts(partition: range) -> Generator[_Part, None, None]:
             with closing(opened(files, partition)) as contents:
                 for index, data in contents:
-                    with closing(batches(data, columns.shapes[index].schema)) as own:
+                    with closing(batches(data, shapes[index].schema)) as own:
                         yield from (_Part(index, batch) for batch in own)
 
         def read(partition: range) -> Batches:
             with closing(parts(partition)) as own:
-                found = runs(own, _Part.size, lambda part: id(columns.shapes[part.file]))
+                found = runs(own, _Part.size, lambda part: id(shapes[part.file]))
                 for run in found if len(partition) > 1 else ([part] for part in own):
                     batch = _together(run) if len(partition) > 1 else run[0].batch
-                    yield _fitted(schema, columns.shapes[run[0].file].sources, batch)
+                    yield _fitted(schema, shapes[run[0].file].sources, batch)
 
-        yield Scan(schema, read, partitions_of(files))
+        yield Scan(schema, read, partitions_of(files, context))
 
     @contextmanager
     def explained(self, data: Bytes) -> Iterator[None]:
