@@ -7,7 +7,7 @@ from typing import Any
 from headrace.flow.secrets import SECRET_NAME, is_secret_name, secrets_in_url
 
 HIDDEN = "***"
-_URL = re.compile(r"""[a-zA-Z][\w+]*://[^\s"']+""")
+_URL = re.compile(r"""(?<![\w+])[\w+]++://[^\s"']+""")
 _ASSIGNED = re.compile(
     rf"""({SECRET_NAME}["']?\s*(?::\s*\w+\s*)?[:=]\s*)(["'])(.+?)\2""", re.IGNORECASE
 )

@@ -47,8 +47,8 @@ class Node:
             yield
         except (WorkflowError, but):
             raise
-        except UsageError as error:
-            raise self.error(str(error)) from None
+        except (UsageError, OSError) as error:
+            raise self.error(explain(error)) from None
 
     def error(self, message: str) -> WorkflowError:
         return WorkflowError(f"{self.place}: {message}")

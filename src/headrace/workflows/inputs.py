@@ -18,9 +18,10 @@ from headrace.flow.secrets import is_secret_name, passwords_in, without_password
 from headrace.workflows.confinement import Confined, joined
 from headrace.workflows.document import Node
 
-_REFERENCE = re.compile(r"\$(\$?)\{([^}]*)\}")
+_REFERENCE = re.compile(r"\$\$\{|\$\{(?P<name>[^}]*)(?P<end>\}?)")
 INPUT_SETTINGS = ["default", "type", "required", "help", "anywhere"]
 _MOST_DIGITS = 38
+_MOST_REFERENCES = 1000
 _NUMBER = r"-?(?:0|[1-9]\d{0,17})(?:\.\d+)?"
 
 
@@ -165,9 +166,11 @@ class Inputs:
 
     def expanded(self, node: Node, *, is_sql: bool = False, is_place: bool = False) -> str:
         def replaced(found: re.Match[str]) -> str:
-            kind, _, name = found[2].partition(".")
-            if found[1]:
-                return found[0][1:]
+            if found["name"] is None:
+                return "${"
+            if not found["end"]:
+                raise UsageError(f"{excerpt(found[0])} lacks its }}. For a plain ${{, write $${{")
+            kind, _, name = found["name"].partition(".")
             if kind == "env":
                 return self._from_environment(name, found[0])
             if kind not in ("input", "connection"):
@@ -178,7 +181,10 @@ class Inputs:
 
         text, pieces, at = node.text("this option"), list[str](), 0
         with node.blamed(but=NotYetKnownError):
-            for found in () if node.is_callers else _REFERENCE.finditer(text):
+            references = [] if node.is_callers else list(_REFERENCE.finditer(text))
+            if len(references) > _MOST_REFERENCES:
+                raise UsageError(f"this value has over {_MOST_REFERENCES:,} of ${{…}}")
+            for found in references:
                 pieces.append(text[at : found.start()])
                 at, value = found.end(), replaced(found)
                 if is_place and found[0].startswith("${input."):

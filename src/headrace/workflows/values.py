@@ -66,7 +66,8 @@ class Values:
         if node.text("this option") in self.inputs.connections:
             node = self.inputs.connections[node.text("this option")]
         text, base = self.inputs.expanded(node, is_place=True), self._base(node)
-        return Location.of(self._allowed(text, base)).within(base)
+        with node.blamed():
+            return Location.of(self._allowed(text, base)).within(base)
 
     def _base(self, node: Node) -> Path:
         return self.callers_folder if self.inputs.starts_with_given(node) else self.folder
