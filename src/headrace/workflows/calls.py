@@ -3,6 +3,8 @@
 import re
 import sys
 from importlib import import_module, invalidate_caches
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -47,8 +49,9 @@ def imported(node: Node, name: str, folder: Path) -> ModuleType:
 def imported_anew(path: Path) -> ModuleType:
     """From its source, since bytecode is kept by the second and would miss a quick edit."""
     look_in(path.parent)
-    module = ModuleType(path.stem)
-    module.__file__ = str(path)
+    spec = spec_from_loader(path.stem, SourceFileLoader(path.stem, str(path)))
+    assert spec
+    module = module_from_spec(spec)
     # Under its own name, pickle and worker processes find its functions. Not if that is taken.
     if path.stem not in sys.modules or _home_of(path.stem) == path.parent:
         sys.modules[path.stem] = module
