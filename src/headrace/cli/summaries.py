@@ -50,6 +50,8 @@ def _loads(run: RunState) -> Iterator[str]:
         facts = step.details
         aside = {name: facts.get(name, 0) for name in _ASIDE}
         counts.update(aside)
+        if step.status is not Status.COMPLETED and not (step.rows_out or step.committed):
+            continue
         if "tables" in facts and not facts.get("dry_run"):
             what = "synced to" if "dry_run" in facts else "compared with"
             done = f"{counted(step.rows_out or 0)} {what} {facts['target']}"
