@@ -98,15 +98,6 @@ RECORDS = st.lists(
 JSON_WORDS = [*'"\\,:[]{}-.e0 \n\0', "\\u", "\\ud800", "null", "NaN", "\udcff", '{"id": 1}']
 
 
-def plain(value):
-    """A whole number beyond 64 bits is carried as text."""
-    if isinstance(value, dict):
-        return {name: plain(member) for name, member in value.items()}
-    if isinstance(value, list):
-        return list(map(plain, value))
-    return value
-
-
 def agrees(found, oracle, content):
     """What Python refuses is refused, and what is read has Python's values."""
     try:
