@@ -6,7 +6,7 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Any
 
-from headrace.connectors.databases.state import STATE_TABLE
+from headrace.connectors.databases.state import is_users
 from headrace.connectors.databases.tables import TableName
 from headrace.flow.durations import seconds_of
 from headrace.flow.names import UnknownNameError
@@ -44,7 +44,7 @@ class Settings:
 
     def chosen(self, found: Mapping[TableName, bool], usual_schema: str | None) -> list[TableName]:
         """`found` says of each table whether it is a view, which must be named to be chosen."""
-        names = {table: _names(table, usual_schema) for table in found if table.name != STATE_TABLE}
+        names = {table: _names(table, usual_schema) for table in found if is_users(table)}
 
         def matching(pattern: str) -> list[TableName]:
             exact = [table for table in names if pattern in names[table]]

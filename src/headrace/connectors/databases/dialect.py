@@ -29,6 +29,7 @@ from headrace.table.types import Type
 
 if TYPE_CHECKING:
     from headrace.connectors.databases.merging import Merge
+    from headrace.connectors.staging.area import Area
 
 MADE_BY_US = "Made by Headrace, which may widen its columns."
 """The comment on a table that we made. It goes when the table goes, and survives a dump."""
@@ -193,6 +194,16 @@ class Database(ABC):
 
     def expect_key(self, names: Sequence[str]) -> None:  # noqa: B027 (a hook)
         """Learn which columns are a key, before any is made or widened."""
+
+    def temporary(self, name: str) -> TableName:
+        return replace(self.staging, name=name)
+
+    def area(self, table: TableName) -> Area | None:
+        """Where the parts of a load into this table can be committed one by one."""
+        return None
+
+    def drop_areas(self, table: TableName) -> None:  # noqa: B027
+        """This table's, which its load has made needless, and those that were abandoned."""
 
     def draft(self, table: TableName) -> TableName:
         """The name to make a new table under. It has its own once the load has committed."""

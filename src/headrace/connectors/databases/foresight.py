@@ -1,7 +1,6 @@
 """Finds all the staged rows that a constraint would refuse, in one query for each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import count
 
 from headrace.connectors.databases.dialect import ROW_NUMBER, RefusedError
@@ -58,7 +57,7 @@ class Foresight:
 
     def _removed(self, query: str) -> list[str]:
         database = self._database
-        refused = replace(database.staging, name="_headrace_refused").sql
+        refused = database.temporary("_headrace_refused").sql
         try:
             with database.undoable():
                 database.rows(f"CREATE TEMP TABLE {refused} AS {query}")

@@ -5,12 +5,14 @@ rows that are being replaced, they go through a staging table. Where DDL commits
 for a table that may have to be altered, and a new table is filled under another name.
 """
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headrace.connectors.contract import Load, Loaded, Mode, WriteOptions
 from headrace.connectors.databases.dialect import Database
@@ -19,7 +21,7 @@ from headrace.connectors.databases.fitting import Feed
 from headrace.connectors.databases.merging import Merge
 from headrace.connectors.databases.pruning import prune, refuse_if_pruned
 from headrace.connectors.databases.refusals import apply_staged
-from headrace.connectors.databases.sending import Sender
+from headrace.connectors.databases.sending import Sender, Share
 from headrace.connectors.databases.state import BOOKMARK, RECEIPT, STATE_TABLE, State
 from headrace.connectors.databases.tables import Column, TableName
 from headrace.connectors.matching import key_columns, schema_change
@@ -27,7 +29,12 @@ from headrace.connectors.receipts import kept_by_run
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import UnknownNameError
+from headrace.table.batch import Origin
 from headrace.table.plan import Scan
+
+if TYPE_CHECKING:
+    from headrace.connectors.databases.postgres.staging import TableArea
+    from headrace.connectors.staging.area import Area
 
 
 class DatabaseLoad(Load):
@@ -56,6 +63,7 @@ class DatabaseLoad(Load):
         self._replaces = self._target is not None and options.mode is Mode.REPLACE
         self._references = self._target.references if self._target and self._replaces else ()
         self._staging: dict[str, Column] | None = None
+        self._area: TableArea | None = None
         self._key: Sequence[str] = ()
         self._refused = 0
         self._bookmarks: dict[str, str] = {}
@@ -75,7 +83,14 @@ class DatabaseLoad(Load):
     def keep_bookmark(self, name: str, value: str) -> None:
         self._bookmarks[name], self.is_incremental = value, True
 
-    def prepare(self, scan: Scan) -> None:
+    @property
+    def is_new(self) -> bool:
+        return self._target is None
+
+    def area(self) -> Area | None:
+        return self._database.area(self._table)
+
+    def plan(self, scan: Scan) -> list[Feed]:
         database = self._database
         if not scan.schema.names and self._target is None:
             raise HeadraceError(f"the input is empty, so {self.name} cannot be made from it")
@@ -87,6 +102,26 @@ class DatabaseLoad(Load):
                 raise schema_change(self.name, f"it has no column {feed.source!r}")
             feeds = [replace(feed, may_widen=False) for feed in feeds]
         self._key = self._key_in_table(key, feeds)
+        return feeds
+
+    def take_staged(
+        self,
+        area: TableArea,
+        scan: Scan,
+        feeds: Sequence[Feed],
+        shares: Sequence[Share],
+        origins: Sequence[Origin],
+    ) -> None:
+        """In the place of `prepare` and `stage`: the rows are in the area's table."""
+        database, self._area = self._database, area
+        feeds = area.hand_over(database, feeds)
+        self._staging = {feed.column.name: feed.column for feed in feeds}
+        self._sender = Sender(database, scan, feeds, database.staging, self.name, self._context)
+        self._sender.stand_for(shares, origins)
+        self.received = self._sender.sent
+
+    def prepare(self, scan: Scan) -> None:
+        database, feeds = self._database, self.plan(scan)
         if self._target is None:
             self._table = database.draft(self._table)
         alters_first = self._must_alter_first(feeds)
@@ -116,10 +151,17 @@ class DatabaseLoad(Load):
     def publish(self) -> Loaded:
         superseded, inserted = 0, self.received
         self._account_for(self.received - self._sender.taken)
-        if self._staging is not None:
+        if self._area and self._target is None:
+            superseded = self._plan_merge().drop_superseded() if self._key else 0
+            self._area.rename(self._database)
+            self._columns = {column.name: column for column in self._sender.columns}
+            self._shape_table()
+            inserted -= superseded
+        elif self._staging is not None:
             self._shape_table()
             superseded, inserted = self._merge()
         self._finish_table()
+        self._database.drop_areas(self._table)
         self._context.settle_rejects(replaces=self._options.mode is Mode.REPLACE)
         rows = self.received - superseded - self._refused
         loaded = Loaded(target=self.name, rows=rows, updated=rows - inserted, superseded=superseded)

@@ -1,7 +1,7 @@
 """The SQL that moves staged rows into their table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from headrace.connectors.databases.dialect import ROW_NUMBER, Database, RefusedError
 from headrace.connectors.databases.tables import Column, Reference, TableName, name_list
@@ -93,7 +93,7 @@ class Merge:
 
     def _reinsert(self, condition: str) -> list[str]:
         database, table = self.database, self.table.sql
-        moved = replace(database.staging, name="_headrace_moved").sql
+        moved = database.temporary("_headrace_moved").sql
         own, old = ([column.name for column in part] for part in (self.columns, self.carried or ()))
         values = ", ".join(filter(None, [name_list(own, "s."), name_list(old, "t.")]))
         matching = f"{self.same_key} AND {condition}"

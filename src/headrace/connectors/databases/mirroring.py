@@ -64,7 +64,7 @@ class MirrorLoad(DatabaseLoad):
         self._blueprint = blueprint
         self.exists = self._target is not None
         self.is_ours = self._target is None or self._target.ours
-        self._removals = replace(database.staging, name="_headrace_removals")
+        self._removals = database.temporary("_headrace_removals")
         self._remove: Callable[[], object] = lambda: None
         self._own_table = self._table
         self._reshapes = self.is_ours

@@ -17,6 +17,7 @@ class Postgres(DatabaseConnector):
     name = "Postgres"
     dialect = PostgresReader.dialect
     writers = 4
+    cuts_tables = PostgresReader.cuts_tables
     names_ignore_case = PostgresDatabase.names_ignore_case
 
     @contextmanager
@@ -33,7 +34,7 @@ class Postgres(DatabaseConnector):
             with pool.session() as (connection, catalog):
                 # Whatever the role's default: a statement must see what the lock's last holder did.
                 connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-                yield PostgresDatabase(connection, catalog, lock_timeout, context)
+                yield PostgresDatabase(connection, catalog, location, lock_timeout, context)
 
         with closing(Pool(location, lock_timeout, writes=True)) as pool:
             yield transaction

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 import psycopg
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from headrace.connectors.databases.dialect import Bulk, Database, OneByOne, uncertain_commit
 from headrace.connectors.databases.postgres import constraints, encoding
+from headrace.connectors.databases.postgres.areas import AreaTables, drop_spent
 from headrace.connectors.databases.postgres.catalog import (
     RELATIONS,
     Catalog,
@@ -37,6 +38,7 @@ from headrace.connectors.databases.tables import (
     literal,
     name_list,
 )
+from headrace.connectors.location import Location
 from headrace.connectors.locks import wait_for
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
@@ -45,6 +47,9 @@ from headrace.table import types
 from headrace.table.convert import wider
 from headrace.table.plan import RawRows
 from headrace.table.types import Native, Type
+
+if TYPE_CHECKING:
+    from headrace.connectors.staging.area import Area
 
 _LONGEST_NAME = 63
 # All that a column is ever widened to. They are looked up first: during a COPY nothing can be.
@@ -60,10 +65,15 @@ class PostgresDatabase(Database):
     names_ignore_case = False
 
     def __init__(
-        self, connection: Connection, catalog: Catalog, lock_timeout: float, context: Context
+        self,
+        connection: Connection,
+        catalog: Catalog,
+        location: Location,
+        lock_timeout: float,
+        context: Context,
     ) -> None:
         self._connection, self._lock_timeout, self._context = connection, lock_timeout, context
-        self._catalog = catalog
+        self._catalog, self._location = catalog, location
         self._fresh: set[TableName] = set()
         for name in _WIDE:
             self._catalog.named(Native(DIALECT, name))
@@ -117,6 +127,22 @@ class PostgresDatabase(Database):
                 f"AND classid = {mark} AND objid < {run.attempt} AND database = datid "
                 "AND datname = current_database() AND usename = current_user"
             )
+
+    def temporary(self, name: str) -> TableName:
+        return TableName("pg_temp", name)
+
+    def area(self, table: TableName) -> "Area | None":
+        from headrace.connectors.databases.postgres.staging import TableArea
+
+        schema = f"(SELECT oid FROM pg_namespace WHERE nspname = {literal(table.schema or '')})"
+        if self.rows(f"SELECT 1 WHERE NOT has_schema_privilege({schema}, 'CREATE')"):
+            return None
+        self.rows("SET LOCAL idle_in_transaction_session_timeout = 0")  # others do the work
+        self.rows(f"SELECT pg_advisory_xact_lock({AreaTables.of(table).lock})")
+        return TableArea(self._location, self._lock_timeout, table)
+
+    def drop_areas(self, table: TableName) -> None:
+        drop_spent(self, table)
 
     def describe(self, table: TableName) -> Described | None:
         return self._catalog.describe([table]).get(table)
