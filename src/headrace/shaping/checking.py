@@ -64,6 +64,7 @@ class _Check(Transform):
         from headrace.table.expressions import Expression  # DuckDB takes 0.1 s to load
 
         self.rules, self.options = [Expression(rule) for rule in rules], options
+        self.needs_all_rows = bool(options.unique)
         self.needs = {name for rule in self.rules for name in rule.parameters}
 
     def change(self, scan: Scan, context: Context) -> Scan:
@@ -87,19 +88,28 @@ class _Check(Transform):
 
     def _counted(self, scan: Scan) -> Scan:
         least, most = self.options.min_rows or 0, self.options.max_rows
-        counts: dict[Any, int] = {}
+        counts: dict[int, int] = {}
+
+        def refuse_too_many(rows: int) -> None:
+            if most is not None and rows + sum(counts.values()) > most:
+                raise HeadraceError(f"there are over {most:,} rows, which is max_rows")
+
+        def ended(count: tuple[int, int]) -> None:
+            refuse_too_many(count[1])
+            counts.update([count])
+            if len(counts) == len(scan.partitions) and (total := sum(counts.values())) < least:
+                raise HeadraceError(f"there are {total:,} rows, and min_rows is {least:,}")
+
+        end = scan.spread.effect("count", ended)
 
         def read(partition: Any) -> Batches:
             rows = 0
             with closing(scan.read(partition)) as batches:
                 for batch in batches:
                     rows += len(batch)
-                    if most is not None and rows + sum(counts.values()) > most:
-                        raise HeadraceError(f"there are over {most:,} rows, which is max_rows")
+                    refuse_too_many(rows)
                     yield batch
-            counts[partition] = rows
-            if len(counts) == len(scan.partitions) and (total := sum(counts.values())) < least:
-                raise HeadraceError(f"there are {total:,} rows, and min_rows is {least:,}")
+            end((scan.partitions.index(partition), rows))
 
         return replace(scan, read=read)
 

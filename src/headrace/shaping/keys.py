@@ -22,6 +22,8 @@ def dedupe(*key: str) -> Step[Table, Table]:
 
 
 class _Dedupe(Transform):
+    needs_all_rows = True
+
     def __init__(self, key: Sequence[str]) -> None:
         self.key = key
 

@@ -14,12 +14,11 @@ from headrace.flow.context import Context
 from headrace.flow.errors import UsageError, excerpt
 from headrace.flow.hints import Sql
 from headrace.flow.names import UnknownNameError, find, first_repeat, require
-from headrace.flow.state import StepState
 from headrace.flow.step import Step
 from headrace.table import types
 from headrace.table.batch import Batch, checked
 from headrace.table.declared import Declared, TypeName
-from headrace.table.plan import Scan, Table, require_table
+from headrace.table.plan import Changed, Scan, Table, require_table
 from headrace.table.rejects import sifted
 from headrace.table.types import Type
 
@@ -33,6 +32,8 @@ Formula = Sql | Callable[..., Any]
 class Transform(Step[Table, Table]):
     """A step that plans a change to a table. The work is done when the table is read."""
 
+    needs_all_rows = False
+
     def change(self, scan: Scan, context: Context) -> Scan:
         raise NotImplementedError
 
@@ -41,14 +42,9 @@ class Transform(Step[Table, Table]):
 
 
 @dataclass(frozen=True)
-class _Transformed(Table):
-    source: Table
+class _Transformed(Changed):
     step: Transform
     inputs: Mapping[str, Any]
-
-    @property
-    def made_by(self) -> StepState | None:
-        return self.source.made_by
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:

@@ -22,12 +22,11 @@ from headrace.flow.elements import Elements, PerElement
 from headrace.flow.errors import DataError, UsageError
 from headrace.flow.interpreter import placed
 from headrace.flow.rejects import Raised
-from headrace.flow.state import StepState
 from headrace.flow.streams import Stream
 from headrace.table import types
 from headrace.table.arrays import from_numpy
 from headrace.table.batch import Batch, Origin, refuse_rows
-from headrace.table.plan import Batches, Scan, Table
+from headrace.table.plan import Batches, Changed, Scan, Table
 from headrace.table.rejects import reject, sifted, sifted_values
 from headrace.table.rows import frames
 from headrace.table.rows.collector import collecting_rarely
@@ -52,8 +51,7 @@ class _Given(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mapped(Table):
-    source: Table
+class Mapped(Changed):
     step: PerElement[Any, Any]
     takes: Any
     """A class of rows or of frames, or Table for a slice. None stands for dicts."""
@@ -84,10 +82,6 @@ class Mapped(Table):
         for kind in filter(is_record, (takes, gives)):
             row_layout(kind)
         return Mapped(source, step, takes, gives)
-
-    @property
-    def made_by(self) -> StepState | None:
-        return self.source.made_by
 
     @property
     def takes_batches(self) -> bool:

@@ -15,7 +15,7 @@ from headrace.flow.context import Context
 from headrace.flow.names import find, listed
 from headrace.table import types
 from headrace.table.batch import Batch, Origin
-from headrace.table.plan import Scan, Table
+from headrace.table.plan import Changed, Scan, Table
 from headrace.table.rejects import sifted
 from headrace.table.rows.layout import Layout, Pieces, row_layout
 from headrace.table.rows.results import (
@@ -33,10 +33,9 @@ _BATCH_ROWS = 16_384
 
 
 @dataclass(frozen=True)
-class Typed(Table):
+class Typed(Changed):
     """The columns of a class of rows, with every row checked against it."""
 
-    source: Table
     kind: type
 
     @contextmanager
