@@ -310,6 +310,8 @@ class _Pass:
             origin = self._origin(written)
             if isinstance(frame, Mapping) or is_record(type(frame)):
                 pieces = pieces_of([frame], self._plan.gives, origin, Seen())
+            elif type(frame) in (list, tuple):  # as from a fan-out of loads
+                pieces = pieces_of(frame, self._plan.gives, origin, Seen())
             else:
                 pieces = frames.frame_pieces(frame, batch)
             yield pieces, origin
