@@ -282,3 +282,10 @@ def test_a_function_that_exits_has_failed():
         "failed",
         "skipped",
     ]
+
+
+def test_the_summary_tells_a_skipped_load_from_one_that_was_written(cli):
+    loads = [f"- read: in.csv\n- write: {name}.csv" for name in "ab"]
+    files(in_csv="id\n1\n2\n", a_yaml=f"steps:\n{loads[0]}\n{FAILS}\n{loads[1]}")
+    said = cli("runs", "retry", failed().id).stderr
+    assert "2 rows in a.csv from an earlier attempt; 2 rows written to b.csv in" in said
