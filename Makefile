@@ -28,6 +28,7 @@ torture: $(VENV)/.developing
 	TORTURE=1 $(BIN)/pytest -q -n 3 -m crossed
 	TORTURE_FUZZ=30 $(BIN)/pytest -q -n 3 tests/fuzz tests/mysql/test_wire.py
 	TORTURE_ROUNDS=40 TORTURE_SEEDS=3 $(BIN)/pytest -q tests/replication/test_torture.py tests/mysql/test_generic.py
+	TORTURE_FAULTS=1 $(BIN)/pytest -q -n 3 tests/faults
 	TORTURE_RUNS=1000 $(BIN)/pytest -q -rP tests/runs/test_workers.py -k each_queued
 
 bench: $(VENV)/.developing $(PEERS)/.installed
