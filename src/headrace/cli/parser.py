@@ -50,6 +50,7 @@ def _data_commands(commands: Any) -> None:
     add("--key", metavar="A,B", help="merge by these columns")
     add("--write", **_PAIRS, help="an option of the target")
     _rejects(add)
+    _scaling(add)
     _watching(add)
 
     about = "Show a source's first rows, their types, and how it was understood."
@@ -82,6 +83,7 @@ def _workflow_commands(commands: Any) -> None:
     add("--at", metavar="TIME", help="queue it for a time, or for after a length of time")
     add("--every", metavar="5s", help="run again and again until stopped")
     _rejects(add)
+    _scaling(add)
     _watching(add)
 
     add = _command(commands, "check", "workflows:check", "Find mistakes without running anything.")
@@ -173,6 +175,11 @@ def _command(commands: Any, name: str, function: str, about: str) -> Add:
 def _rejects(add: Add) -> None:
     add("--rejects", metavar="FILE", help="load the good rows, and keep the bad ones here")
     add("--max-rejects", metavar="N", help="fail beyond this count, or a share such as 1%%")
+
+
+def _scaling(add: Add) -> None:
+    add("--resume", **_SWITCH, help="keep finished parts, and do only the rest after a kill")
+    add("--cluster", metavar="ADDRESS", help="do the parts on Dask, or with local on these cores")
 
 
 def _inputs(add: Add) -> None:

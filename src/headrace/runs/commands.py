@@ -35,6 +35,8 @@ class _OfWorkflow(Message[Record]):
     """Values by "step.option"."""
     rejects: str | None = None
     max_rejects: str | None = None
+    resume: bool = False
+    cluster: str | None = None
 
     def request(self, *, is_file: bool = True) -> Request:
         inputs, overrides = (
@@ -45,6 +47,8 @@ class _OfWorkflow(Message[Record]):
             "overrides": overrides,
             "rejects": self.rejects,
             "max_rejects": self.max_rejects,
+            "resume": self.resume,
+            "cluster": self.cluster,
         }
         if is_file:
             return Request.of_file(Path(self.workflow), inputs, **rest)
