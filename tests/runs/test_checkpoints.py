@@ -149,6 +149,13 @@ def test_equal_slices_are_each_done():
     assert step_of(third_fails, 2).run([7] * 8) == [-0.5, -1, 0.5, 1]
 
 
+def test_a_set_is_cut_alike_whatever_its_order():
+    one, other = {0, 8, 16, 24}, set([24, 16, 8, 0])  # noqa: C405
+    assert list(one) != list(other)
+    step = step_of(upload := Upload(), 2, keep_checkpoint=True)
+    assert step.run(one) == step.run(other) and len(upload.got) == 4
+
+
 def test_iterators_and_async_functions():
     async def send(some):
         await asyncio.sleep(0)
@@ -269,7 +276,7 @@ def test_slices_do_not_follow_a_sources_partitions():
 def test_each_slice_is_a_load_of_its_own(database):
     database.sql("CREATE TABLE t (n integer CHECK (n < 1000), price text)")
     write = hr.write(database.location, table="t", mode="append")
-    flow = hr.read("in.csv") >> step_of(hr.fanout(hr.write("all.csv", mode="append"), write) >> ok)
+    flow = hr.read("in.csv") >> step_of(hr.fanout(hr.write("all.csv", mode="append"), write))
     numbers_file([1000 if n == 65 else n for n in NUMBERS])
     assert not flow.attempt().ok
     assert database.sql("SELECT count(*), min(price) FROM t") == [(110, "1.50")]
@@ -280,8 +287,24 @@ def test_each_slice_is_a_load_of_its_own(database):
     assert len(Path("all.csv").read_text().splitlines()) == 121
 
 
-def ok(value):
-    return None
+def test_a_retry_goes_on_after_slices_that_it_skips(store):
+    numbers_file()
+    write = "write: {to: out.db, table: t, mode: append}"
+    files(
+        a_yaml=f"""
+            steps:
+              - read: ../in.csv
+              - each_slice: {{size: 60, checkpoint: up, step: {{{write}}}}}
+              - select: rows
+              - sequence: [call: "steps_here:fail_unless_mended", {write}]
+        """
+    )
+    with pytest.raises(hr.StepError, match="not mended"):
+        hr.dispatch(Run("flows/a.yaml"))
+    Path("flows/mended").touch()
+    assert hr.dispatch(Retry(runs()[0].id))["each_slice"].counters == {"skipped": 2}
+    assert len(hr.read("flows/out.db", table="t").run().to_pylist()) == 122
+    assert checkpoints() == []
 
 
 KILLED = """
@@ -334,7 +357,8 @@ def test_a_run_that_fell_silent_loses_its_checkpoint(monkeypatch):
 
     monkeypatch.setattr(checkpoint_lease, "LEASE_SECONDS", 0)
     upload, others, step = Upload(), [], step_of(overtaken)
-    assert "another has taken the checkpoint" in str(step.attempt(NUMBERS).error)
+    [error] = step.attempt(NUMBERS).error.errors
+    assert "another has taken the checkpoint" in str(error)
     assert (others[1], upload.got) == (SUMS, NUMBERS + NUMBERS[:10])
 
 
