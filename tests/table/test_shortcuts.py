@@ -71,10 +71,11 @@ def test_quotes_are_followed_as_the_grammar_follows_them():
 
 @pytest.mark.parametrize(("compression", "codec"), [("snappy", "UNCOMPRESSED"), ("zstd", "ZSTD")])
 def test_snappy_is_spared_random_text(tmp_path, monkeypatch, compression, codec):
-    monkeypatch.setattr(parquet, "_GROUP_BYTES", 1000)
+    monkeypatch.setattr(parquet, "_GROUP_BYTES", 10_000)
     chance = random.Random(4)
     rows = [{"hash": chance.randbytes(16).hex(), "a.b": f"user {n}"} for n in range(500)]
-    (hr.read(rows) >> hr.write(tmp_path / "t.parquet", compression=compression)).run()
+    single = pa.Table.from_batches(pa.Table.from_pylist(rows).to_batches(max_chunksize=1))
+    (hr.read(single) >> hr.write(tmp_path / "t.parquet", compression=compression)).run()
     group = pq.read_metadata(tmp_path / "t.parquet").row_group(0)
     assert [group.column(n).compression for n in (0, 1)] == [codec, compression.upper()]
     assert pq.read_table(tmp_path / "t.parquet").to_pylist() == rows

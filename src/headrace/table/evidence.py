@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property
 from operator import or_
 from typing import NamedTuple, TypeVar
 
@@ -78,7 +78,6 @@ class Evidence:
     def of(type: Type) -> Evidence:
         return Evidence(frozenset([type]))
 
-    @lru_cache(maxsize=1024)  # noqa: B019 (block after block has the same few)
     def __or__(self, other: Evidence) -> Evidence:
         readings = other.readings if self.is_empty else self.readings
         if not (self.is_empty or other.is_empty):
@@ -258,12 +257,12 @@ def _numbers(text: pa.Array) -> Examined:
 def examine_decimals(text: pa.Array) -> Evidence:
     """The evidence in a database's decimals, given as text."""
     values = text.drop_null()
-    if (numbers := _fixed(values)) is None:
+    numbers, are_special = _fixed(values), False
+    if numbers is None:
         odd = pc.invert(matches(values, _FIXED))
         values = arrays.patched(values, odd, lambda v: format(Decimal(v), "f"))
-        numbers = replace(_fixed_among(values), floats=not every(matches(values, _FIXED)))
-        return Evidence(numbers=replace(numbers, exact=True))
-    return Evidence(numbers=replace(numbers, floats=False, exact=True))
+        numbers, are_special = _fixed_among(values), not every(matches(values, _FIXED))
+    return Evidence(numbers=replace(numbers, floats=are_special, exact=True))
 
 
 def parse_examined(text: pa.Array, type: Type) -> pa.Array:

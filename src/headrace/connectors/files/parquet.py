@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -31,7 +31,7 @@ _BUFFER_BYTES = 64 << 10
 _REMOTE_BUFFER_BYTES = 48 << 20
 # Past this size a column's dictionary is given up. A small one wastes less on unique values.
 _DICTIONARY_BYTES = 128 << 10
-_SAMPLE_BYTES = 32 << 10
+_SAMPLE_BYTES = 16 << 10
 _UUID = pa.uuid()
 _MOST_MILLISECONDS_AS_NANOSECONDS = 2**63 // 10**6
 
@@ -70,8 +70,9 @@ def _adopted(serialized: bytes) -> tuple[pa.Schema, bool]:
 
 class _Reader:
     def __init__(self, data: Bytes) -> None:
-        self._data, self._metadata, self._legacy_unit = data, cast(Any, None), "ns"
-        file, self._rows = self._open("ns"), _FIRST_ROWS
+        self._data, self._legacy_unit, self._rows = data, "ns", _FIRST_ROWS
+        self._metadata: Any = None
+        file = self._open(self._legacy_unit)
         self._metadata = file.metadata
         self.schema, has_nanoseconds = _adopted(file.schema_arrow.serialize().to_pybytes())
         if has_nanoseconds:
@@ -195,12 +196,12 @@ class _Writer(Writer):
 
 
 def _is_random(column: pa.ChunkedArray) -> bool:
-    """Whether it is text, such as hashes, of which Snappy saves under an eighth throughout."""
+    """Whether it is text, such as hashes, of which Snappy saves under an eighth."""
     if column.type != pa.string():
         return False
-    samples = (arrays.text_bytes(part) for part in column.chunks)
-    samples = (text[: min(len(text), _SAMPLE_BYTES)] for text in samples)
-    return all(8 * len(pa.compress(sample, "snappy")) > 7 * len(sample) > 0 for sample in samples)
+    parts = (memoryview(arrays.text_bytes(part)) for part in column.chunks)
+    sample = b"".join(part[:_SAMPLE_BYTES] for part in parts)
+    return 8 * len(pa.compress(sample, "snappy")) > 7 * len(sample) > 0
 
 
 def _stored_field(field: pa.Field) -> pa.Field:
