@@ -66,7 +66,7 @@ class Footprint:
     def trim(self) -> None:
         """Empty the cache of all but the latest rows."""
         if self._bytes > _PIECE_BYTES and not self._is_limited:
-            with limited(self._connection, self._columns, self.piece_rows * self._widest):
+            with limited(self._connection, 0, _PIECE_BYTES):
                 pass
 
     @contextmanager

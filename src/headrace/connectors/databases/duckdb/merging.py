@@ -52,7 +52,8 @@ class DuckDbMerge(Merge):
         database, inserted = self.database, 0
         own, old = ([column.name for column in part] for part in (self.columns, carried))
         values = ", ".join(filter(None, [name_list(own, "s."), name_list(old, "t.")]))
-        [(last,)] = database.rows(f"SELECT max({ROW_NUMBER}) FROM {database.staging.sql}")
+        with database.footprint.on_keys():
+            [(last,)] = database.rows(f"SELECT max({ROW_NUMBER}) FROM {database.staging.sql}")
         size = database.footprint.piece_rows
         for first in range(1, (last or 0) + 1, size):
             inserted += database.change(
