@@ -231,6 +231,19 @@ def test_sql_leaves_out_the_columns_that_the_query_does_not_read():
     assert (hr.read(rows) >> hr.sql("SELECT id FROM input")).run().to_pylist() == [{"id": 1}]
 
 
+def test_sql_explains_a_failure_after_its_first_rows():
+    step = hr.sql("SELECT if(n < 3_000_000, n, error('too late')) FROM range(3_000_001) t(n)")
+    assert str(step.attempt().error) == "step 'sql' failed: too late"
+
+
+def test_sql_keeps_a_late_value_that_arrow_cannot_hold():
+    day = "if(n < 40_000, DATE '2024-01-01', 'infinity')"
+    query = f"SELECT {day} AS day, n::HUGEINT << (n // 40_000 * 100) AS n FROM range(40_001) t(n)"
+    (hr.sql(f"{query} ORDER BY t.n") >> hr.write("out.csv")).run()
+    lines = Path("out.csv").read_text().splitlines()
+    assert lines[1:] == [*(f"2024-01-01,{n}" for n in range(40_000)), f"infinity,{40_000 << 100}"]
+
+
 def test_sql_starts_over_on_a_wrong_guess(monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 8)
     query = hr.sql("SELECT count(*) AS n, max(k) AS k FROM input")

@@ -2,20 +2,26 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import closing
 from functools import partial
 
+import duckdb
 import pyarrow as pa
 
+from headrace.connectors.databases.duckdb import source
+from headrace.connectors.databases.reader import QueryOptions, Selection
+from headrace.connectors.location import Location
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.names import first_repeat, quoted
 from headrace.table import types
 from headrace.table.batch import Batch
+from headrace.table.duck import complaint
 from headrace.table.expressions import as_own_type
-from headrace.table.plan import Scan
+from headrace.table.plan import Scan, Table, guessing_first
 from headrace.table.room import Room
+from headrace.table.spool import Spooled
 from headrace.table.syntax import walk
 from headrace.table.threads import prefetched
 from headrace.table.transforms import with_column
@@ -76,6 +82,26 @@ def _in_microseconds(values: pa.Array) -> pa.Array:
         return values.cast(pa.duration("us"))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise ValueError("counts nanoseconds, which SQL would drop. Cast it to text") from None
+
+
+def result(room: Room, query: str, values: Mapping[str, object], context: Context) -> Table:
+    """In a spool, since a query that runs out of memory starts over, even after its first rows."""
+    options = QueryOptions(query=query)
+    selection = Selection(Location.of("the query"), options, values, name="the result")
+
+    def spooled(final: bool) -> Table:
+        try:
+            with source.scan(room.db, selection, context, final) as scan:
+                return Spooled.of(scan)
+        except HeadraceError as error:
+            raise error.__cause__ if isinstance(error.__cause__, duckdb.Error) else error from None
+
+    room.end_filling()
+    try:
+        return room.retried(lambda: guessing_first(spooled))
+    except duckdb.Error as error:
+        context.checkpoint()
+        raise HeadraceError(complaint(error, with_hints=True)) from None
 
 
 def with_long_numbers(scan: Scan, columns: Collection[str], context: Context) -> Scan:

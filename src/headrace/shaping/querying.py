@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from types import NoneType
 from typing import Annotated, Any
 
-from headrace.connectors.databases.queries import parameters_in, subquery
-from headrace.connectors.location import Location
+from headrace.connectors.databases.queries import parameters_in
 from headrace.connectors.rejects import Source
 from headrace.connectors.steps import Place, read
 from headrace.flow.context import Context
-from headrace.flow.errors import HeadraceError, UsageError
+from headrace.flow.errors import UsageError
 from headrace.flow.hints import PLACE, Sql
 from headrace.flow.names import UnknownNameError, find
 from headrace.flow.state import StepState
@@ -91,12 +90,8 @@ class _Queried(Table):
 
     @contextmanager
     def open(self, context: Context, *, final: bool) -> Iterator[Scan]:
-        import duckdb
-
-        from headrace.connectors.databases.duckdb import source
-        from headrace.connectors.databases.reader import QueryOptions, Selection
-        from headrace.shaping.query_tables import fill, with_long_numbers
-        from headrace.table.duck import complaint, scratch
+        from headrace.shaping.query_tables import fill, result, with_long_numbers
+        from headrace.table.duck import scratch
         from headrace.table.room import Room
 
         with scratch() as db:
@@ -104,8 +99,7 @@ class _Queried(Table):
             db.execute("SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false")
             for name in ("now", "get_current_timestamp", "transaction_timestamp"):
                 db.execute(f"CREATE MACRO {name}() AS TIMESTAMPTZ '{context.now.isoformat()}'")
-            db.execute("SET allowed_configs = ['memory_limit', 'threads']")
-            db.execute("SET lock_configuration = true")
+            db.execute("SET allowed_configs = ['memory_limit']; SET lock_configuration = true")
 
             def filled(name: str, final: bool) -> set[str]:
                 with self.tables[name].open(context, final=final) as scan:
@@ -113,15 +107,8 @@ class _Queried(Table):
 
             found = [guessing_first(partial(filled, name)) for name in self.tables]
             long_numbers = {column for columns in found for column in columns}
-            try:
-                with context.scope.watching(
-                    lambda: db.interrupt() if context.scope.cancelled else None
-                ):
-                    room.keep_result("_result", subquery(self.query), self.values)
-            except duckdb.Error as error:
-                context.checkpoint()
-                raise HeadraceError(complaint(error, with_hints=True)) from None
-            place = Location.of("the query")
-            selection = Selection(place, QueryOptions(table="_result"), name="the result")
-            with source.scan(db, selection, context, final) as scan:
-                yield with_long_numbers(replace(scan, holds=frozenset()), long_numbers, context)
+            scope = context.scope
+            with scope.watching(lambda: db.interrupt() if scope.cancelled else None):
+                spooled = result(room, self.query, self.values, context)
+        with spooled.open(context, final=True) as scan:
+            yield with_long_numbers(scan, long_numbers, context)

@@ -76,6 +76,15 @@ def scratch() -> Iterator[duckdb.DuckDBPyConnection]:
             yield connection
 
 
+def read_out(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """After a query's first rows, its failure comes through Arrow, as only a message."""
+    try:
+        yield from reader
+    except OSError as error:
+        is_short = str(error).startswith("Out of Memory")
+        raise (duckdb.OutOfMemoryException if is_short else duckdb.Error)(str(error)) from None
+
+
 def exported(sql: str, type: Any, field: pa.Field) -> tuple[str, Type]:
     """The SQL that gets a value out of DuckDB whole, and its type then.
 

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from headrace.flow.context import Context
 from headrace.table import arrays
 from headrace.table.batch import Batch
+from headrace.table.duck import read_out
 from headrace.table.plan import Batches, Scan, Table
 from headrace.table.render import json_objects, json_strings, render
 from headrace.table.room import Room
@@ -108,7 +109,7 @@ class Hashed:
 
     def _mask(self, query: str) -> Any:
         mask = np.zeros(self.rows, bool)
-        for numbers in self.room.db.sql(query).to_arrow_reader(1 << 16):
+        for numbers in read_out(self.room.db.sql(query).to_arrow_reader(1 << 16)):
             mask[np.asarray(np.from_dlpack(numbers.column(0).cast(pa.int64())), np.int64)] = True
         return mask
 

@@ -1,7 +1,7 @@
 """The memory of a private DuckDB, which uses all that it is given."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -12,7 +12,6 @@ T = TypeVar("T")
 
 _FILLING_MB = 64
 _WORKING_MB = 160
-_READING_MB = 40
 _MOST_MB = 1_280
 
 
@@ -29,17 +28,8 @@ class Room:
         pa.default_memory_pool().release_unused()
         self._limit(max(self._megabytes, _WORKING_MB))
 
-    def keep_result(self, table: str, query: str, values: Mapping[str, Any]) -> None:
-        self.end_filling()
-        self.execute(f"CREATE TABLE {table} AS {query}", values)
-        if any(type.id in ("list", "map", "struct") for type in self.db.table(table).types):
-            # Reading them out cannot start over, and a list may be of any size.
-            self._limit(_READING_MB)
-            self.execute(f"SELECT max(hash(*COLUMNS(*))) FROM {table}")
-            self._limit(2 * self._megabytes)
-
-    def execute(self, statement: str, values: Mapping[str, Any] | None = None) -> None:
-        self.retried(lambda: self.db.execute(statement, values or None).fetchall())
+    def execute(self, statement: str) -> None:
+        self.retried(lambda: self.db.execute(statement).fetchall())
 
     def retried(self, work: Callable[[], T]) -> T:
         while True:

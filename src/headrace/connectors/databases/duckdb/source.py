@@ -22,7 +22,7 @@ from headrace.connectors.databases.reader import Selection
 from headrace.connectors.databases.selected import Selected, Selecting, outside_calendar
 from headrace.flow.context import Context
 from headrace.flow.names import require
-from headrace.table.duck import exported
+from headrace.table.duck import exported, read_out
 from headrace.table.plan import Scan
 from headrace.table.types import Native
 
@@ -48,8 +48,9 @@ def scan(
     columns = [_selected(f"c{index}", type, field) for index, (type, field) in enumerate(fields)]
     aliased = f"{source} s({', '.join(column.alias for column in columns)})"
 
-    is_nested = any(column.type.family == "nested" for column in columns)
-    rows, batch_rows, batch_bytes = 0, VECTOR_ROWS if is_nested else _BATCH_ROWS, 0.0
+    # Statistics tell nothing of the size of a list, or of a query's rows.
+    is_open = not streams or any(column.type.family == "nested" for column in columns)
+    rows, batch_rows, batch_bytes = 0, VECTOR_ROWS if is_open else _BATCH_ROWS, 0.0
     if streams:
         rows, widest = _size(connection, aliased, columns)
         batch_rows = max(min(_BATCH_BYTES // widest, batch_rows), 1)
@@ -60,17 +61,27 @@ def scan(
 
     def fetch(select: str, partition: None) -> Generator[pa.RecordBatch, None, None]:
         with explained(selection.location), query(select).to_arrow_reader(batch_rows) as batches:
-            yield from batches
+            yield from _gathered(batches)
 
     selecting = Selecting(
         selection.label, columns, [None], fetch, lambda s: query(s).fetchall()[0], rows
     )
-    # A query or view may sort or join, and a list may be of any size. Those get what DuckDB wants.
-    is_open = is_nested or not streams
     limit = nullcontext() if is_open else limited(connection, len(columns), batch_bytes)
     with limit, selecting.scan(context, final) as opened:
         holds = frozenset([str(path_of(selection.location))])
         yield replace(opened, holds=holds, interrupt=connection.interrupt)
+
+
+def _gathered(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Small batches joined, since each has a fixed cost in every later step."""
+    held: list[pa.RecordBatch] = []
+    for batch in read_out(reader):
+        held.append(batch)
+        if sum(map(len, held)) >= _BATCH_ROWS or 2 * sum(b.nbytes for b in held) > _BATCH_BYTES:
+            yield pa.concat_batches(held) if held[1:] else batch
+            held = []
+    if held:
+        yield pa.concat_batches(held)
 
 
 def _size(connection: Connection, source: str, columns: list[Selected]) -> tuple[int, int]:
