@@ -19,7 +19,8 @@ from tests.support.scratch import Scratch
 from tests.support.targets import Database, File
 
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("buckets", "crosses", "manual", "own_connectors", "sftp")
+    f"tests.support.{name}"
+    for name in ("buckets", "cluster", "crosses", "manual", "own_connectors", "sftp")
 ]
 
 settings.register_profile(
@@ -48,6 +49,7 @@ def _in_a_scratch_folder(tmp_path, tmp_path_factory, monkeypatch):
     store = Path(tempfile.mkdtemp(prefix="store", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("HEADRACE_STORE", str(store / "runs.sqlite"))
     monkeypatch.setenv("XDG_DATA_HOME", str(store))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(store))
     yield
     assert not list(tmp_path.rglob("*.headrace")), "a draft was left behind"
     shutil.rmtree(store, ignore_errors=True)

@@ -26,6 +26,8 @@ KEYS = {
     "retention": "How long its finished runs are kept, such as 90d",
     "rejects": "The file that keeps bad rows",
     "max_rejects": "A count, or a share such as 1%",
+    "resume": "Whether every load keeps its finished parts for the next run",
+    "cluster": "The address of a Dask scheduler that does the loads' parts, or local",
     "steps": "The steps, in order",
 }
 EVENTS = ["failure", "success", "recovery", "rejects"]

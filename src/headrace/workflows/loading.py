@@ -6,6 +6,7 @@ from pathlib import Path
 from types import NoneType
 from typing import NamedTuple
 
+from headrace.flow.cluster import cluster_for
 from headrace.flow.errors import UsageError
 from headrace.flow.secrets import masked
 from headrace.workflows.confinement import Confined
@@ -40,7 +41,7 @@ def load(request: Request, *, whole: bool = True) -> Workflow:
     if request.kind != FILE:
         from headrace.workflows.direct import command_workflow
 
-        return _with_rejects(command_workflow(request), request)
+        return _as_requested(command_workflow(request), request)
     inputs, outer = Inputs(), being_loaded.get()
     if request.confined_to and not outer:  # an outer workflow hands them on as confined already
         given = {name: Confined.given(text) for name, text in request.inputs.items()}
@@ -57,10 +58,10 @@ def load(request: Request, *, whole: bool = True) -> Workflow:
         raise WorkflowError(masked(str(error), inputs.secrets)) from None
     finally:
         being_loaded.reset(token)
-    return _with_rejects(replace(workflow, folder=request.path.parent), request)
+    return _as_requested(replace(workflow, folder=request.path.parent), request)
 
 
-def _with_rejects(workflow: Workflow, request: Request) -> Workflow:
+def _as_requested(workflow: Workflow, request: Request) -> Workflow:
     from headrace.connectors.location import Location
 
     if request.rejects is not None:
@@ -69,7 +70,8 @@ def _with_rejects(workflow: Workflow, request: Request) -> Workflow:
         )
     if request.max_rejects is not None:
         workflow = replace(workflow, max_rejects=request.max_rejects)
-    return workflow
+    cluster_for(cluster := request.cluster or workflow.cluster)  # a wrong one is bad usage
+    return replace(workflow, resume=request.resume or workflow.resume, cluster=cluster)
 
 
 def _from_yaml(request: Request, inputs: Inputs, whole: bool) -> Workflow:
@@ -92,12 +94,15 @@ def _from_yaml(request: Request, inputs: Inputs, whole: bool) -> Workflow:
     binder = Binder(inputs, request, overrides, whole)
     step = binder.chain(steps, NoneType)
     overrides.refuse_unused()
-    rejects = limit = None
+    rejects = limit = cluster = None
     try:
         rejects = binder.values.place(entries["rejects"]) if "rejects" in entries else None
         limit = inputs.expanded(entries["max_rejects"]) if "max_rejects" in entries else None
         with entries.get("max_rejects", entries.get("rejects", root)).blamed():
             rejects_for(rejects or request.rejects, limit)
+        cluster = inputs.expanded(entries["cluster"]) if "cluster" in entries else None
+        with entries.get("cluster", root).blamed():
+            cluster_for(cluster or None)
     except NotYetKnownError as error:
         if whole:
             raise entries.get("rejects", root).error(str(error)) from None
@@ -108,6 +113,8 @@ def _from_yaml(request: Request, inputs: Inputs, whole: bool) -> Workflow:
         inputs.secrets,
         rejects,
         limit,
+        "resume" in entries and entries["resume"].flag("resume"),
+        cluster or None,
         unknown=list(inputs.unknown),
         unchecked=binder.unchecked,
     )

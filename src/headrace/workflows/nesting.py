@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from headrace.connectors.location import Location
+from headrace.flow.cluster import cluster_for
 from headrace.flow.context import Context
 from headrace.flow.errors import UsageError
 from headrace.flow.hints import PLACE
@@ -52,7 +53,12 @@ class _Nested(Step[object, Any]):
         workflow = self.workflow
         context.secrets.update(workflow.secrets)
         own = rejects_for(workflow.rejects, workflow.max_rejects)
-        inner = context.but(inputs=workflow.inputs, rejects=own or context.rejects)
+        inner = context.but(
+            inputs=workflow.inputs,
+            rejects=own or context.rejects,
+            resume=workflow.resume or context.resume,
+            cluster=context.cluster or cluster_for(workflow.cluster),
+        )
         [part] = inner.parts
         try:
             # A table that left here unread would be read with the outer workflow's inputs.

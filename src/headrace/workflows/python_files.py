@@ -34,6 +34,9 @@ _TYPES |= {float: "number", Decimal: "number", date: "date", datetime: "timestam
 _DECLARES = re.compile(r"^(?:workflow\s*[:=]|(?:@|\w+ *= *)(?:\w+\.)?workflow\b)", re.MULTILINE)
 
 
+_RUN_OPTIONS = ("rejects", "max_rejects", "resume", "cluster")
+
+
 class Settings(TypedDict, total=False):
     name: str
     schedule: str | Mapping[str, str]
@@ -42,6 +45,8 @@ class Settings(TypedDict, total=False):
     retention: str
     rejects: str
     max_rejects: int | str
+    resume: bool
+    cluster: str
     anywhere: Sequence[str]
 
 
@@ -147,7 +152,7 @@ def python_workflow(request: Request, inputs: Inputs, whole: bool) -> Workflow:
         if isinstance(text, Confined) and request.confined_to:
             base, root = request.path.parent, Path(request.confined_to)
             check_place(text, base, root, may_be_prose=hints.get(name) is not Path)
-    limits = {name: declared.settings.get(name) for name in ("rejects", "max_rejects")}
+    limits = {name: declared.settings.get(name) for name in _RUN_OPTIONS}
     made = Workflow(declared.header, Step(), inputs.values, inputs.secrets, **limits)  # type: ignore[arg-type]
     if inputs.unknown:
         why = [f"{request.file} is checked in part, since {why}" for why in inputs.unknown.values()]
