@@ -8,7 +8,7 @@ CASES = {case: set(enumerate(case)) for case in product("abcde", "xyz", "01")}
 
 
 def test_a_cut_has_every_value_in_as_few_cases_as_can_be():
-    kept = list(cut(CASES, seed="a test"))
+    kept = cut(CASES, seed="a test")
     assert (len(kept), {value for case in kept for value in case}) == (5, set("abcdexyz01"))
 
 

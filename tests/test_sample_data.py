@@ -24,6 +24,7 @@ def test_csv_spectrum(data):
         assert hr.read(file, types={"*": str}).run().to_pylist() == expected
 
 
+@pytest.mark.crossed
 @pytest.mark.parametrize("name", ["country_codes.csv", "unsd_m49_fr.csv"])
 def test_open_data(data, target, name):
     with (data / "open-data" / name).open(newline="", encoding="utf-8-sig") as file:
@@ -39,6 +40,7 @@ def test_a_header_one_name_short_never_loads_shifted(data):
         hr.read(data / "open-data" / "noaa_co2_monthly.csv").run()
 
 
+@pytest.mark.crossed
 def test_chinook_from_sqlite_and_back(data, target, make_target):
     original, back = data / "chinook" / "Chinook_Sqlite.sqlite", make_target("sqlite")
     with closing(

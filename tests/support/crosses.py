@@ -34,10 +34,13 @@ def pytest_collection_modifyitems(config, items):
 
 def cut(cases, seed):
     """Few of the cases, which between them have every trait."""
-    order, wanted = (
-        random.Random(seed).sample(list(cases), len(cases)),
-        set().union(*cases.values()),
-    )
+    dice = random.Random(seed)
+    orders = (dice.sample(list(cases), len(cases)) for _ in range(10))
+    return min((list(_greedily(cases, order)) for order in orders), key=len)
+
+
+def _greedily(cases, order):
+    wanted = set().union(*cases.values())
     while wanted:
         best = max(order, key=lambda case: len(cases[case] & wanted))
         wanted -= cases[best]
