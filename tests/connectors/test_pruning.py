@@ -28,6 +28,16 @@ def retry_of(context, **changes):
     return dataclasses.replace(context, attempt=2, session=hr.Context().session, **changes)
 
 
+def test_through_sqlalchemy_too(postgres):
+    postgres.sql("CREATE TABLE t (id int)")
+    generic = postgres.location.replace("postgresql", "postgresql+pg8000")
+    load = hr.read([{"id": 1}]) >> hr.write(generic, table="t", mode="append")
+    load.run()
+    age(postgres, 31)
+    load.run()
+    assert (len(postgres.rows()), receipts(postgres)) == (2, 1)
+
+
 @pytest.mark.parametrize("kind", ["load", "script"])
 def test_a_retry_never_does_it_twice(database, kind):
     database.sql("CREATE TABLE t (id int)")

@@ -10,6 +10,7 @@ import msgspec
 from headrace.connectors.documents.contract import Store
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, excerpt
+from headrace.flow.receipts import Receipts
 from headrace.flow.state import lock
 
 Entry = tuple[str, bytes, Any]
@@ -39,7 +40,10 @@ def batches(entries: Iterable[Entry], size: int) -> Iterator[list[Entry]]:
 class Saver:
     def __init__(self, target: str, on_repeat: OnRepeat, context: Context) -> None:
         self._target, self._on_repeat, self._context = target, on_repeat, context
-        self._saved: dict[int, tuple[bytes, int]] = context.once("saved", dict)
+        # Only to `fail` does it matter whether a key was stored by an earlier process of the run.
+        is_recorded = on_repeat is OnRepeat.FAIL and context.receipts.outlive_the_process
+        self._saved = context.receipts if is_recorded else context.once("saved", Receipts)
+        self._remembers = is_recorded or context.may_be_retried
         self._batches = self.written = 0
         self._count(0, 0)
 
@@ -48,14 +52,14 @@ class Saver:
         self._context.receipts.confirm()
         self._batches += 1
         # A retry passes over what an earlier attempt saved, whose keys are no repeats.
-        digest = _digest(batch) if self._context.may_be_retried else b""
-        earlier, written = self._saved.get(self._batches, (None, 0))
-        if earlier != digest:
-            written = self._write(store, batch)
-            self._count(written, len(batch) - written)
-        if digest:
-            self._saved[self._batches] = digest, written
-        self.written += written
+        name = f"{self._context.occasion} batch {self._batches} into {self._target}"
+        name += f" of {_digest(batch)}" if self._remembers else ""
+        if not (saved := self._saved.find(name)):
+            saved = {"rows": self._write(store, batch)}
+            self._count(saved["rows"], len(batch) - saved["rows"])
+            if self._remembers:
+                self._saved.keep(name, saved)
+        self.written += saved["rows"]
 
     def _write(self, store: Store, batch: Sequence[Entry]) -> int:
         if self._on_repeat is OnRepeat.OVERWRITE:
@@ -83,5 +87,5 @@ class Saver:
                 state.committed.append(self._target)
 
 
-def _digest(batch: Sequence[Entry]) -> bytes:
-    return sha256(msgspec.msgpack.encode([entry[:2] for entry in batch])).digest()
+def _digest(batch: Sequence[Entry]) -> str:
+    return sha256(msgspec.msgpack.encode([entry[:2] for entry in batch])).hexdigest()

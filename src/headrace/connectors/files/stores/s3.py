@@ -42,6 +42,12 @@ class S3(Bucket):
     )
     conditional: bool
 
+    @property
+    def fs(self) -> Any:
+        fs = super().fs
+        fs.retries = 2  # each is five of botocore's, which at a stuck server take over a minute
+        return fs
+
     def is_refusal(self, error: Exception) -> bool:
         return isinstance(error, PermissionError | NoCredentialsError)
 
