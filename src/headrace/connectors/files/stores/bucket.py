@@ -51,6 +51,10 @@ class Bucket(Remote):
         # fsspec keeps one instance for the same options.
         return self.library(**{**self.options, "use_listings_cache": False})
 
+    def copy(self, source: str, path: str) -> None:
+        with self.explained(path):
+            self.fs.cp_file(source, path)
+
     def url(self, path: str) -> str:
         return f"{self.scheme}://{path}"
 

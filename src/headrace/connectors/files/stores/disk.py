@@ -62,6 +62,16 @@ class Disk(Store):
                 shutil.copymode(target, draft)
             yield _Draft(draft, file, target)
 
+    def copy(self, source: str, path: str) -> None:
+        try:
+            (folder := Path(path).parent).mkdir(parents=True, exist_ok=True)
+            os.link(source, path)
+        except OSError:  # they are on two disks, or on one without links
+            super().copy(source, path)
+        for synced in (folder, *folder.parents):
+            with suppress(PermissionError):
+                _sync_folder(synced)
+
     def remove(self, paths: Sequence[str], within: str) -> None:
         for path in paths:
             Path(path).unlink(missing_ok=True)

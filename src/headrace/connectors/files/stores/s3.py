@@ -45,7 +45,7 @@ class S3(Bucket):
     @property
     def fs(self) -> Any:
         fs = super().fs
-        fs.retries = 2  # each is five of botocore's, which at a stuck server take over a minute
+        fs.retries = 2  # botocore has tries of its own within each
         return fs
 
     def is_refusal(self, error: Exception) -> bool:

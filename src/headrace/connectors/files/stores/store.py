@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import posixpath
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from headrace.connectors.files.source import Content
+from headrace.connectors.files.source import Bytes, Content
 from headrace.flow.context import Context
+from headrace.flow.errors import HeadraceError
 
 
 class Entry(NamedTuple):
@@ -85,6 +87,16 @@ class Store(ABC):
     @abstractmethod
     def locked(self, path: str, seconds: float, context: Context) -> AbstractContextManager[Draft]:
         """A draft, once no other run has one of this file."""
+
+    def copy(self, source: str, path: str) -> None:
+        """Of a file that nobody changes any more."""
+        entry = self.entry(source)
+        if entry is None:
+            raise HeadraceError(f"there is no file {self.url(source)}")
+        with self.opened(entry) as content, self.draft(path) as draft:
+            shutil.copyfileobj(Bytes(source, content).reader(), draft)
+            draft.seal()
+            draft.commit(None)
 
     @abstractmethod
     def remove(self, paths: Sequence[str], within: str) -> None:
