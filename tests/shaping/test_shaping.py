@@ -1,6 +1,8 @@
 import io
 import json
 import random
+import signal
+import threading
 from decimal import Decimal
 from functools import reduce
 from operator import rshift
@@ -234,6 +236,15 @@ def test_sql_leaves_out_the_columns_that_the_query_does_not_read():
 def test_sql_explains_a_failure_after_its_first_rows():
     step = hr.sql("SELECT if(n < 3_000_000, n, error('too late')) FROM range(3_000_001) t(n)")
     assert str(step.attempt().error) == "step 'sql' failed: too late"
+
+
+def test_ctrl_c_stops_a_query_that_has_given_no_row_yet(monkeypatch):
+    def press_soon(self):
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+
+    monkeypatch.setattr(room.Room, "end_filling", press_soon)
+    with pytest.raises(KeyboardInterrupt):
+        hr.sql("SELECT sum(hash(n)) AS total FROM range(1_000_000_000_000) t(n)").run()
 
 
 def test_sql_keeps_a_late_value_that_arrow_cannot_hold():

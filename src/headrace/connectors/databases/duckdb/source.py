@@ -1,6 +1,7 @@
 """Reads DuckDB."""
 
 import re
+import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -24,6 +25,7 @@ from headrace.flow.context import Context
 from headrace.flow.names import require
 from headrace.table.duck import exported, read_out
 from headrace.table.plan import Scan
+from headrace.table.threads import prefetched
 from headrace.table.types import Native
 
 _BATCH_ROWS = 16_384
@@ -59,9 +61,18 @@ def scan(
     def query(select: str) -> Any:
         return connection.sql(f"SELECT {select} FROM {aliased}", params=values)
 
-    def fetch(select: str, partition: None) -> Generator[pa.RecordBatch, None, None]:
+    def fetched(select: str) -> Generator[pa.RecordBatch, None, None]:
         with explained(selection.location), query(select).to_arrow_reader(batch_rows) as batches:
             yield from _gathered(batches)
+
+    def stop_on_ctrl_c() -> None:
+        """A reader that merely leaves may still need its transaction, which this would end."""
+        if isinstance(sys.exception(), KeyboardInterrupt):
+            connection.interrupt()
+
+    def fetch(select: str, partition: None) -> Generator[pa.RecordBatch, None, None]:
+        # In a thread, since a wait for a query's rows through Arrow does not heed Ctrl-C.
+        return fetched(select) if streams else prefetched(fetched(select), stop_on_ctrl_c, 1)
 
     selecting = Selecting(
         selection.label, columns, [None], fetch, lambda s: query(s).fetchall()[0], rows
