@@ -356,6 +356,17 @@ def test_a_dry_run_of_a_first_sync_makes_nothing(pair):
     assert pair.counts() == (3, 0, 0)
 
 
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_a_run_on_record_takes_no_file_for_another(make_pair, format):
+    pair = make_pair("sqlite", format)
+    pair.sql(CREATE, FILL, "CREATE TABLE a (id int PRIMARY KEY)", "INSERT INTO a VALUES (1), (9)")
+    pair.sync()
+    pair.sql(*CHANGE, "DELETE FROM a WHERE id = 9")
+    tables = sync(*pair.places).run(record=True).tables
+    assert [(t.inserted, t.updated, t.deleted) for t in tables] == [(0, 0, 1), (1, 1, 1)]
+    pair.assert_equal()
+
+
 def test_a_table_name_cannot_leave_its_folder(make_pair):
     pair = make_pair("sqlite", "csv")
     pair.sql('CREATE TABLE "/../up" (a int)')

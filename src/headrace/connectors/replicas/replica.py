@@ -87,7 +87,7 @@ def live(table: Described) -> str:
 
 def private(context: Context) -> Context:
     """For a load of its own, which keeps nothing for the next and finds no receipt of another."""
-    return replace(context, run=RunState(""), state=StepState(""), attempt=1)
+    return replace(context, run=RunState(""), state=StepState(""), attempt=1, kept={})
 
 
 def read_manifest(path: Path, blank: M) -> M:
