@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from headrace.connectors.contract import Mode
 from headrace.connectors.custom.adapter import Custom
+from headrace.connectors.custom.options import secrets_among
 from headrace.connectors.lineage import note_read, note_written
 from headrace.connectors.location import Location
 from headrace.connectors.options import as_declared, checked_options
@@ -17,7 +18,7 @@ from headrace.connectors.steps import Place
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError, UsageError
 from headrace.flow.hints import PLACE
-from headrace.flow.secrets import passwords_in
+from headrace.flow.secrets import masks, passwords_in
 from headrace.flow.step import Step, as_step
 from headrace.replication.passes import Failed, until_settled
 from headrace.replication.results import Synced, SyncedTable, Verified, VerifiedTable
@@ -111,6 +112,8 @@ class _Job:
         settings = checked_options(Settings, {"tables": tables, **options}, "a sync")
         steps = {name: as_step(step) for name, step in (transforms or {}).items()}
         self.settings = replace(settings, transforms=steps)
+        self.secrets = masks([settings.salt]) | secrets_among(settings.write)
+        self.secrets |= secrets_among(settings.read)
         self._check_source()
         self._check_target()
 
@@ -163,7 +166,7 @@ class _Job:
 
 class _Sync(Step[object, Synced]):
     def __init__(self, job: _Job) -> None:
-        self.job = job
+        self.job, self.secrets = job, job.secrets
 
     def apply(self, value: object, context: Context) -> Synced:
         tables: dict[str, SyncedTable] = {}
@@ -201,6 +204,7 @@ class _Sync(Step[object, Synced]):
 class _Verify(Step[object, Verified]):
     def __init__(self, job: _Job, repair: bool, most_keys: int) -> None:
         self.job, self.repair, self.most_keys = job, repair, most_keys
+        self.secrets = job.secrets
 
     def apply(self, value: object, context: Context) -> Verified:
         work = partial(self.job.verified, repair=self.repair, most_keys=self.most_keys)
