@@ -7,13 +7,14 @@ from contextlib import closing
 from pathlib import Path
 
 import headrace
-from benchmarks import api, composition, formats, mysql, running, shaping, storing, syncing
+from benchmarks import api, composition, formats, mysql, running, scaling, shaping, storing, syncing
 from benchmarks.copying import COPIES, Track, sql
 from benchmarks.workloads import workloads
 from tests.support.servers import postgres
 
 WITHOUT_SERVER = {"composition": composition, "formats": formats, "storing": storing}
-RACES = [*COPIES, "sync", "small_tables", *WITHOUT_SERVER, "shaping", "api", "runs", "mysql"]
+ON_MIXED = {"sync": syncing.large_table, "resume": scaling.resuming, "cluster": scaling.sharing}
+RACES = [*COPIES, *ON_MIXED, "small_tables", *WITHOUT_SERVER, "shaping", "api", "runs", "mysql"]
 SHAPES = [workload.name for workload in workloads(0)]
 
 parser = argparse.ArgumentParser("make bench ARGS=")
@@ -28,11 +29,13 @@ given = parser.parse_args()
 def on_each_shape(server, folder):
     copies = [name for name in COPIES if name in given.races]
     for workload in workloads(given.rows):
-        syncs = "sync" in given.races and workload.name in ("mixed", "tenfold")
-        if workload.name in given.shapes and (copies or syncs):
+        is_mixed = workload.name in ("mixed", "tenfold")
+        others = [races for name, races in ON_MIXED.items() if name in given.races and is_mixed]
+        if workload.name in given.shapes and (copies or others):
             with closing(Track(workload, server, folder, given.peers, given.rounds)) as track:
                 yield from (getattr(track, name)() for name in copies)
-                yield from syncing.large_table(track) if syncs else ()
+                for races in others:
+                    yield from races(track)
 
 
 # As an installed wheel has it, and as the peers have.

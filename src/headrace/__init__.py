@@ -20,6 +20,7 @@ from headrace.flow.rejects import Rejects as _Rejects
 from headrace.flow.rejects import keepers as _keepers
 from headrace.flow.state import Counts, RunState, Status, StepState
 from headrace.flow.step import Step, step
+from headrace.flow.version import VERSION as _VERSION
 
 if TYPE_CHECKING:
     from headrace.connectors.contract import Loaded
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
     from headrace.workflows.python_files import workflow
     from headrace.workflows.registry import register
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 __all__ = [
     "Attempt",

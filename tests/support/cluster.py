@@ -1,6 +1,7 @@
 """A real Dask scheduler with worker processes, on loopback and without a dashboard."""
 
 import logging
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -32,7 +33,8 @@ def _dask():
 
 
 @pytest.fixture
-def cluster(_dask):
+def cluster(_dask, tmp_path_factory):
     """A client. A worker that an earlier test has killed is back."""
     _dask.wait_for_workers(2, timeout=60)
+    _dask.run(os.chdir, tmp_path_factory.getbasetemp())  # that of their first test is gone
     return _dask

@@ -28,6 +28,9 @@ class Kept(NamedTuple):
 
 
 class Spread:
+    is_opening = True
+    """If not, a table that is opened now is no part of the plan, but a user's function's own."""
+
     def part_bytes(self, total: int) -> int | None:
         """How large a source of this size should make its partitions. None if it need not."""
         return None
@@ -72,4 +75,4 @@ HERE = Spread()
 
 
 def spread_of(context: Context) -> Spread:
-    return context.spread or HERE
+    return context.spread if context.spread and context.spread.is_opening else HERE

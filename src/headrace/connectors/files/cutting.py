@@ -17,6 +17,7 @@ from headrace.connectors.files.many import partitions_of
 from headrace.connectors.files.source import Bytes, Input, changed
 from headrace.flow.context import Context
 from headrace.table.arrays import from_numpy
+from headrace.table.batch import Batch
 from headrace.table.inference import Untyped
 from headrace.table.plan import Batches, Scan
 from headrace.table.spread import Spread, spread_of
@@ -146,6 +147,11 @@ def _all_blocks(
             yield from chunks
 
 
+def between(batch: Batch, first: int, end: int) -> Batch:
+    rows = np.arange(len(batch))
+    return batch.filter(from_numpy((first <= rows) & (rows < end)))
+
+
 def _by_rows(scan: Scan, total: int, stamp: Stamp, spread: Spread) -> Scan:
     """A partition of the file's own is cut further only where it is far too large."""
     assert scan.rows
@@ -164,8 +170,7 @@ def _by_rows(scan: Scan, total: int, stamp: Stamp, spread: Spread) -> Scan:
         with closing(scan.read(stretch.within)) as batches:
             for batch in batches:
                 if first < len(batch):
-                    rows = np.arange(len(batch))
-                    yield batch.filter(from_numpy((first <= rows) & (rows < end)))
+                    yield between(batch, first, end)
                 first, end = first - len(batch), end - len(batch)
                 if end <= 0:
                     return

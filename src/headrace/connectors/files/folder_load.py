@@ -1,10 +1,11 @@
 """Loads into a folder that is partitioned by columns: new files, and then a new manifest."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
+from operator import call
 from typing import Any
 
 import pyarrow as pa
@@ -12,12 +13,11 @@ from msgspec import structs
 
 from headrace.connectors.contract import Loaded, Mode
 from headrace.connectors.files.commit import locked
-from headrace.connectors.files.compression import packed
+from headrace.connectors.files.filing import Filing
 from headrace.connectors.files.folder import present, require_format, table_of
 from headrace.connectors.files.format import Format, PartitioningOptions
 from headrace.connectors.files.load import StagingLoad
 from headrace.connectors.files.manifest import NAME, Manifest, manifest_in, new_id
-from headrace.connectors.files.partitioning import Partitions
 from headrace.connectors.files.source import StoredInput
 from headrace.connectors.files.stores.store import Draft, Store
 from headrace.connectors.files.table import without_rows
@@ -65,6 +65,7 @@ class FolderLoad(StagingLoad):
             )
         self._parts = {p: StoredInput(store, e) for p, e in entries.items() if self._before.owns(p)}
         self._old = present(self._before.files, self._parts)
+        self._filed: list[tuple[str, str]] | None = None
         self._adds = bool(self._old) and options.mode in (Mode.APPEND, Mode.MERGE)
         if self._adds:
             require_format(self._before, format, name)
@@ -75,7 +76,7 @@ class FolderLoad(StagingLoad):
 
     def prepare(self, scan: Scan) -> None:
         options, self._scan = self._options, scan
-        by = self._partition_types(scan)
+        by, old = self._partition_types(scan), None
         if self._adds or options.key:
             from headrace.connectors.files.rewrite import Rewrite
 
@@ -89,7 +90,8 @@ class FolderLoad(StagingLoad):
         others = pa.schema([field for field in schema if field.name not in by])
         if by and not others:
             raise UsageError("partition_by must leave a column for the files")
-        self._partitions = Partitions(by, others, as_text=not self._format.keeps_types)
+        self.filing = Filing(self._format, options, self.name, by, others, old and old.schema)
+        self._partitions = self.filing.partitions()
         self._after = Manifest(
             id=self._before.id,
             suffix=self._format.suffix + _SUFFIXES[self._format.codec],
@@ -107,17 +109,36 @@ class FolderLoad(StagingLoad):
             self._scan, fresh, lambda b: self._partitions.keyed(fitted(b)), self._partitions.add
         )
 
+    def can_take_files(self, store: Store) -> bool:
+        """Of several rows with one key only the last counts, and no one part can tell which."""
+        return not self._options.key and store.url("") == self._store.url("")
+
+    def take_files(self, files: list[tuple[str, str]], rows: int) -> None:
+        """In the place of `stage`: the folder of each, and where in the store it waits."""
+        self._filed, self.received = files, rows
+
     def publish(self) -> Loaded:
         kept = self._old if self._adds else {}
         if self._rewrite and self._options.key:
             merged = self._rewrite.result
             self._pump(merged, merged.partitions, self._partitions.keyed, self._partitions.add)
             kept = {}
-        load, folders = new_id(), self._partitions.folders()
+        load, filed = new_id(), self._filed
+        folders = [folder for folder, _ in filed] if filed else self._partitions.folders()
         new = [f"{folder}/{self._after.part_name(n, load)}" for n, folder in enumerate(folders)]
         try:
             with ExitStack() as drafts:
-                hidden = self._write_parts(new, drafts)
+                if new and self._commit.replaced is None:
+                    # Without a manifest, a reader would take what a killed load left for data.
+                    self._commit.begin_with(self._before.encoded())
+                if filed:
+                    places = [posixpath.join(self._folder, path) for path in new]
+                    hidden = [
+                        partial(self._store.copy, source, place)
+                        for (_, source), place in zip(filed, places, strict=True)
+                    ]
+                else:
+                    hidden = [partial(one.commit, None) for one in self._write_parts(new, drafts)]
                 manifest = structs.replace(self._after, files=(*kept, *new))
                 self._commit.draft.write(manifest.encoded())
                 # Other programs go by the files' names, so those come as late as they can.
@@ -161,9 +182,6 @@ class FolderLoad(StagingLoad):
 
     def _write_parts(self, paths: Sequence[str], drafts: ExitStack) -> list[Draft]:
         """Returns those that are still hidden. They are dropped when `drafts` is left."""
-        if paths and self._commit.replaced is None:
-            # Without a manifest, a reader would take what a killed load left for data.
-            self._commit.begin_with(self._before.encoded())
         sizes = self._partitions.sizes
         large = {path: None for path in paths if sizes[posixpath.dirname(path)] > _SMALL_BYTES}
         # The time of a small file is spent waiting, and a large one takes much memory.
@@ -175,14 +193,8 @@ class FolderLoad(StagingLoad):
     def _write_part(self, drafts: ExitStack, path: str) -> Draft | None:
         with ExitStack() as own:
             draft = own.enter_context(self._store.draft(posixpath.join(self._folder, path)))
-            with packed(draft.write, self._format.codec) as output, ExitStack() as stack:
-                writer = self._format.writer(output, self._partitions.schema, self._options)
-                stack.callback(writer.abandon)
-                for batch in self._partitions.batches(posixpath.dirname(path)):
-                    self._context.checkpoint()
-                    writer.write(writer.encode(batch))
-                writer.finish()
-            draft.seal()
+            batches = self._partitions.batches(posixpath.dirname(path))
+            self.filing.write(draft, self._partitions.schema, batches, self._context)
             if draft.can_wait:
                 drafts.push(own.pop_all())
                 return draft
@@ -198,5 +210,5 @@ class FolderLoad(StagingLoad):
             self._context.notice(f"{self.name}: files that no longer count are left: {error}")
 
 
-def _reveal(drafts: Sequence[Draft]) -> None:
-    list(mapped(lambda draft: draft.commit(None), drafts, _SMALL_AT_ONCE))
+def _reveal(hidden: Sequence[Callable[[], None]]) -> None:
+    list(mapped(call, hidden, _SMALL_AT_ONCE))

@@ -31,11 +31,9 @@ _FETCHERS = 8
 _Chunk = Callable[[Mapping[str, Evidence]], Block]
 
 
-def partitions_of(files: Sequence[Input], context: Context | None = None) -> list[range]:
+def partitions_of(files: Sequence[Input], context: Context) -> list[range]:
     """The indexes of each one's files."""
-    wanted = (
-        spread_of(context or Context()).part_bytes(sum(file.size for file in files)) or BATCH_BYTES
-    )
+    wanted = spread_of(context).part_bytes(sum(file.size for file in files)) or BATCH_BYTES
     weight = max(BATCH_BYTES // wanted, 1)
     found = runs(range(len(files)), size=lambda index: files[index].size * weight)
     return [range(run[0], run[-1] + 1) for run in found]

@@ -18,6 +18,7 @@ from headrace.flow.rejects import Ignored
 from headrace.table import arrays, types
 from headrace.table.batch import Batch
 from headrace.table.plan import Scan, Table
+from headrace.table.spread import HERE, spread_of
 
 if TYPE_CHECKING:
     from headrace.connectors.files.format import Format
@@ -79,7 +80,7 @@ class FileTable(Table):
     def _scanned(self, context: Context, final: bool) -> Iterator[Scan]:
         format, files, options = self.format, self.files, self.options
         with ExitStack() as stack:
-            if context.spread:
+            if spread_of(context) is not HERE:
                 from headrace.connectors.files.cutting import cut
 
                 scan = stack.enter_context(cut(self, context, final))

@@ -19,11 +19,15 @@ if TYPE_CHECKING:
     from headrace.connectors.staging.cluster import Tasks
 
 
+class NothingKept(BaseException):
+    """None of an earlier run's parts counts. The plan is opened again, as for the first time."""
+
+
 @dataclass(eq=False, kw_only=True)
 class Coordinator(InParts):
     target: str
-    begin: Callable[[], list[Record]]
-    """Takes the area, and gives the parts that are in it."""
+    begin: Callable[[], list[Record] | None]
+    """Takes the area, and gives the parts that are in it. None if it is new."""
     submit: Callable[[Coordinator, str, PartWork | None, Sequence[int]], Tasks] | None
     stack: ExitStack
 
@@ -33,8 +37,8 @@ class Coordinator(InParts):
         self.rejects = rejects if isinstance(rejects, RejectsFile) else None
         own = self.rejects and PartRejects(self.rejects.format, self.note, self.rejects)
         self.context = self.context.but(spread=self, rejects=own or rejects)
-        self._earlier: list[Record] | None = None
-        self._is_quiet = False
+        self._earlier: list[Record] = []
+        self._is_quiet = self.has_begun = False
 
     @property
     def is_worth_it(self) -> bool:
@@ -49,6 +53,15 @@ class Coordinator(InParts):
         keep = super().keep if self.is_worth_it else HERE.keep
         return keep(name, partitions, work)
 
+    def hand_out(self, partitions: Sequence[Any], work: Work) -> Kept:
+        """Like `keep`, for rows that only this process can read."""
+        if self.submit is None:
+            return Kept(partitions, lambda partition: work([partition]))
+        submit, self.submit, self._is_quiet = self.submit, None, True
+        records = self.go_through("source", lambda task: work(task.part.partitions))
+        self.submit, self._is_quiet = submit, False
+        return self.kept(partitions, records)
+
     def go_through(self, phase: str, work: PartWork) -> list[Record]:
         return self.phase(phase, work).records()
 
@@ -56,9 +69,17 @@ class Coordinator(InParts):
         self, name: str, work: PartWork, prepare: Callable[[bool], None] = lambda anew: None
     ) -> Phase:
         """`prepare` is called before any part is begun, and learns whether none is done yet."""
-        if self._earlier is None:
-            self._earlier = self.begin()
-        done = self._still_valid([record for record in self._earlier if record.phase == name])
+        found = None if self.has_begun else self.begin()
+        self._earlier, self.has_begun = found or self._earlier, True
+        done, reasons = self._still_valid([one for one in self._earlier if one.phase == name])
+        if found is not None and not done:
+            self._tell(done, reasons)
+            raise NothingKept
+        self.area.drop(
+            [one for one in self._earlier if one.phase == name and done.get(one.number) != one]
+        )
+        if not self._is_quiet:
+            self._tell(done, reasons)
         prepare(not done)
         rest = [part.number for part in self.parts if part.number not in done]
         tasks = None
@@ -67,7 +88,8 @@ class Coordinator(InParts):
             self.stack.enter_context(closing(tasks))
         return Phase(self, name, work, done, tasks)
 
-    def _still_valid(self, earlier: Sequence[Record]) -> dict[int, Record]:
+    def _still_valid(self, earlier: Sequence[Record]) -> tuple[dict[int, Record], set[str]]:
+        """Also what has changed for the others."""
         done, reasons = {}, set()
         for record in earlier:
             self.context.checkpoint()
@@ -77,10 +99,7 @@ class Coordinator(InParts):
             else:
                 is_same_source = now[: len(now) // 2] == record.stamp[: len(record.stamp) // 2]
                 reasons.add("the columns have" if is_same_source else "the source has")
-        self.area.drop([record for record in earlier if record not in done.values()])
-        if not self._is_quiet:
-            self._tell(done, reasons)
-        return done
+        return done, reasons
 
     def _tell(self, done: Sized, reasons: set[str]) -> None:
         why = f"{max(reasons, default='')} changed since"

@@ -9,19 +9,22 @@ import os
 import posixpath
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from headrace.connectors.contract import Load
+from headrace.connectors.files.filing import Filing
+from headrace.connectors.files.folder_load import FolderLoad
 from headrace.connectors.files.source import Bytes
 from headrace.connectors.files.stores import store, store_of
 from headrace.connectors.location import Location
 from headrace.connectors.staging.area import Area, Draft, Record
-from headrace.connectors.staging.parts import ROWS, batches_of
+from headrace.connectors.staging.parts import ROWS, Task, batches_of, values_of
 from headrace.connectors.staging.places import ABANDONED_AFTER, SUFFIX
 from headrace.flow.errors import HeadraceError
 from headrace.table.plan import Scan
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 
 _HEADER = "header"
 _PART = re.compile(r"(\w+)-(\d+)-(\w+)-(\w+)")
+_KEPT = re.compile(rf"{_PART.pattern}|\w+\.\d+")
 _TOUCHED = re.compile(r"touched-(\d+)-\w+")
 _WORD = array("Q").itemsize
 
@@ -66,7 +70,7 @@ class FolderArea(Area):
             return Bytes(_HEADER, content).reader().read()
 
     def take(self, header: bytes, *, anew: bool) -> None:
-        self._remove([name for name in self._names() if anew or not _PART.fullmatch(name)])
+        self._remove([name for name in self._names() if anew or not _KEPT.fullmatch(name)])
         if self.location.path:  # the rows are as private as those of any target may be
             self.location.path.mkdir(0o700, parents=True, exist_ok=True)
         self.turn = f"touched-{datetime.now(UTC).timestamp():.0f}-{os.urandom(6).hex()}"
@@ -119,12 +123,31 @@ class FolderArea(Area):
         if names:
             self._store.remove([*map(self._path, names)], posixpath.dirname(self._place[1]))
 
-    def deliver(self, scan: Scan, load: Load, coordinator: Coordinator) -> Scan:
-        """The load takes each part as it is done, so that the target's work overlaps the rest."""
+    def deliver(self, scan: Scan, load: Load, coordinator: Coordinator) -> Scan | None:
         coordinator.depends_on(scan.schema)
+        if coordinator.submit and isinstance(load, FolderLoad) and load.can_take_files(self._store):
+            load.prepare(scan)
+            coordinator.depends_on(load.filing)
+            records = coordinator.phase(ROWS, partial(self._file, load.filing)).records()
+            counts, files = zip(*(next(values_of(self, one)) for one in records), strict=True)
+            load.take_files([*chain(*files)], sum(counts))
+            return None
+        # The load takes each part as it is done, so that the target's work overlaps the rest.
         phase = coordinator.phase(ROWS, batches_of)
         numbers = range(len(coordinator.parts))
         return replace(scan, read=phase.values, partitions=numbers, relay=None)
+
+    def _file(self, filing: Filing, task: Task) -> Generator[Any, None, None]:
+        """For a partitioned folder, a worker writes the very files that will be in it."""
+        assert task.scan
+        partitions, rows = filing.sorted_out(task.scan, task.part.partitions, task.context)
+        files = []
+        for number, folder in enumerate(partitions.folders()):
+            with self._store.draft(path := self._path(f"{task.token}.{number}")) as draft:
+                filing.write(draft, partitions.schema, partitions.batches(folder), task.context)
+                draft.commit(None)
+            files.append((folder, path))
+        yield rows, files
 
 
 def _name(record: Record) -> str:

@@ -10,12 +10,11 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-import headrace
 from headrace.connectors.contract import Load
 from headrace.connectors.staging.area import Record
-from headrace.connectors.staging.coordinator import Coordinator
+from headrace.connectors.staging.coordinator import Coordinator, NothingKept
 from headrace.connectors.staging.folder import FolderArea
-from headrace.connectors.staging.obstacles import calls_functions, obstacle
+from headrace.connectors.staging.obstacles import calls_functions, in_parts
 from headrace.connectors.staging.parts import Sizes
 from headrace.connectors.staging.places import Staging
 from headrace.connectors.staging.recipe import Words
@@ -23,6 +22,7 @@ from headrace.connectors.staging.user_code import sources_behind
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
 from headrace.flow.seals import seal
+from headrace.flow.version import VERSION
 from headrace.table.plan import Scan, Table
 
 FORMAT = 1
@@ -34,10 +34,10 @@ _WITH_FUNCTIONS = Sizes(parts=24, least=256, most=16 << 20)
 
 class Header(msgspec.Struct, kw_only=True):
     format: int
-    versions: str = ""
+    versions: str
     recipe: str = ""
     """A seal of the plan and its code, which may hold secrets."""
-    now: datetime | None = None
+    now: datetime
     """All the parts have the same `now()`."""
     final: bool = False
     """Whether a guess of the types has failed already."""
@@ -63,65 +63,78 @@ class PartedLoad:
 
     def staged(self, stack: ExitStack, final: bool) -> Scan | None:
         """The rows that the load has yet to take."""
-        table, context, staging = self._table, self._context, self._staging
-        if why := obstacle(table, on_cluster=False):
-            self._tell_whole(why)
-            return stack.enter_context(table.open(context, final=final))
-        if context.cluster and (why := obstacle(table, on_cluster=True)):
-            context.notice(f"{self._load.name}: the cluster is not used, since {why}")
-            context = context.but(cluster=None)
-        words = Words()
-        rejects = getattr(context.rejects, "format", None)
-        plan = words.of([table, context.config, context.inputs, rejects])
-        sources = sources_behind(words.modules)
-        recipe = context.mask(plan) + words.of([source.text for source in sources.values()])
-        header, why_anew = self._earlier(recipe) if staging.resumes else (None, None)
-        anew = header is None or (final and not header.final)
-        final, now = final or bool(header and header.final), (header and header.now) or context.now
+        context, staging = self._context, self._staging
+        table = in_parts(self._table, on_cluster=bool(context.cluster))
+        if isinstance(why := table, str) and staging.resumes and context.cluster:
+            table = in_parts(self._table, on_cluster=False)
+            if not isinstance(table, str):
+                context.notice(
+                    f"{self._load.name}: this load does not use the cluster, since {why}"
+                )
+                context = context.but(cluster=None)
+        if isinstance(table, str):
+            self._tell_whole(table)
+            return stack.enter_context(self._table.open(context, final=final))
+        words, rejects = Words(), getattr(context.rejects, "format", None)
+        plan = context.mask(words.of([table, context.config, context.inputs, rejects]))
+        self._sources = sources_behind(words.modules)
+        self._recipe = plan + words.of([source.text for source in self._sources.values()])
+        earlier = self._earlier() if staging.resumes else None
+        if earlier and earlier.final >= final:
+            # If no part is kept after all, neither is the earlier run's `now()`.
+            with suppress(NothingKept), ExitStack() as own:
+                scan = self._go(table, context, earlier, own, anew=False)
+                stack.push(own.pop_all())
+                return scan
+        header = Header(format=FORMAT, versions=_versions(), now=context.now, final=final)
+        return self._go(table, context, header, stack, anew=True)
 
-        def begin() -> list[Record]:
-            if why_anew:
-                context.notice(f"{self._load.name}: starting over, as {why_anew}")
-            sealed = header.recipe if header else seal(recipe) if staging.resumes else ""
-            own = Header(format=FORMAT, versions=_versions(), recipe=sealed, now=now, final=final)
+    def _go(
+        self, table: Table, context: Context, header: Header, stack: ExitStack, *, anew: bool
+    ) -> Scan | None:
+        def begin() -> list[Record] | None:
+            if anew and self._staging.resumes:
+                header.recipe = seal(self._recipe)
             self._is_taken = True
-            self._area.take(msgspec.json.encode(own), anew=anew)
-            return [] if anew else self._area.records()
+            self._area.take(msgspec.json.encode(header), anew=anew)
+            return None if anew else self._area.records()
 
         cluster: Any = context.cluster
+        sizes = _PLAIN if self._staging.is_asked else _UNASKED
         coordinator = Coordinator(
             self._area,
-            _WITH_FUNCTIONS if calls_functions(table) else _PLAIN if staging.is_asked else _UNASKED,
-            context.but(now=now),
+            _WITH_FUNCTIONS if calls_functions(table) else sizes,
+            context.but(now=header.now),
             target=self._load.name,
             begin=begin,
-            submit=cluster and partial(cluster.submit, table, final, sources),
+            submit=cluster and partial(cluster.submit, table, header.final, self._sources),
             stack=ExitStack(),
         )
         try:
-            scan = coordinator.opened(table, stack, final)
+            scan = coordinator.opened(table, stack, header.final)
         finally:
             stack.enter_context(coordinator.stack)  # the workers stop before the source closes
+        if scan.spread is coordinator and coordinator.is_worth_it:
+            return self._area.deliver(scan, self._load, coordinator)
+        if not (anew or coordinator.has_begun):
+            raise NothingKept
         if scan.spread is not coordinator:
             self._tell_whole("its rows come in one piece")
-        if scan.spread is not coordinator or not coordinator.is_worth_it:
-            self._is_taken |= bool(header or why_anew)
-            return scan
-        return self._area.deliver(scan, self._load, coordinator)
+        return scan
 
-    def _earlier(self, recipe: str) -> tuple[Header | None, str | None]:
-        """The header of an earlier run, or else why its parts do not count."""
+    def _earlier(self) -> Header | None:
+        """That of an earlier run of the same plan."""
         if (stored := self._area.header()) is None:
-            return None, None
-        try:
+            return None
+        self._is_taken, why = True, "another version of Headrace"
+        with suppress(msgspec.DecodeError):
             header = msgspec.json.decode(stored, type=Header)
-        except msgspec.DecodeError:
-            header = None
-        if header is None or (header.format, header.versions) != (FORMAT, _versions()):
-            return None, "its parts were staged by another version of Headrace"
-        if not header.recipe or seal(recipe, like=header.recipe) != header.recipe:
-            return None, "its parts were staged from another source, or by other steps or code"
-        return header, None
+            if (header.format, header.versions) == (FORMAT, _versions()):
+                if header.recipe and seal(self._recipe, like=header.recipe) == header.recipe:
+                    return header
+                why = "other steps or code, or from another source"
+        self._context.notice(f"{self._load.name}: starting over, as its parts were staged by {why}")
+        return None
 
     def _tell_whole(self, why: str) -> None:
         if self._staging.is_asked:
@@ -131,4 +144,4 @@ class PartedLoad:
 
 
 def _versions() -> str:
-    return f"{headrace.__version__} {pa.__version__}"
+    return f"{VERSION} {pa.__version__}"

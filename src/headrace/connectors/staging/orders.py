@@ -38,7 +38,7 @@ def order_for(
         coordinator.basis,
         work,
         sent,
-        {state: nodes[state] for state in states if state in nodes and state is not context.state},
+        {state: nodes[state] for state in states if state in nodes},
         coordinator.rejects.format if coordinator.rejects else None,
     )
     try:

@@ -42,6 +42,7 @@ class Task(NamedTuple):
     scan: Scan | None
     """For the last phase."""
     part: Part
+    token: str
     draft: Draft
     context: Context
 
@@ -85,7 +86,7 @@ class InParts(Spread):
     def __post_init__(self) -> None:
         self.parts: list[Part] = []
         self.scan: Scan | None = None
-        self.states = {self.context.state.name: self.context.state}
+        self.states: dict[str, StepState] = {}
         self.appliers: dict[str, tuple[StepState, Callable[[Any], object]]] = {}
         self.basis, self._uses = "", Counter[str]()
         self._opening: list[StepState] = []
@@ -98,13 +99,13 @@ class InParts(Spread):
         """Have every part done."""
 
     def opened(self, table: Table, stack: ExitStack, final: bool) -> Scan:
-        with self.opening(self.context.state):
-            self.scan = stack.enter_context(table.open(self.context, final=final))
+        self._opening.append(self.context.state)
+        self.scan = stack.enter_context(table.open(self.context, final=final))
+        self._opening.clear()
         return self.scan
 
     @property
-    def _is_opening(self) -> bool:
-        """Else it is a user's function that opens a table of its own."""
+    def is_opening(self) -> bool:  # type: ignore[override]
         return bool(self._opening) and self._effects is None
 
     def _named(self, name: str) -> str:
@@ -114,7 +115,7 @@ class InParts(Spread):
 
     @contextmanager
     def opening(self, state: StepState) -> Iterator[None]:
-        waiting = [state] if self._effects is None else []
+        waiting = [state]
         while waiting:
             self.states[waiting[-1].name] = waiting[-1]
             waiting += waiting.pop().inner
@@ -181,6 +182,9 @@ class InParts(Spread):
 
     def keep(self, name: str, partitions: Sequence[Any], work: Work) -> Kept:
         records = self.go_through(digest(self._named(name)), lambda t: work(t.part.partitions))
+        return self.kept(partitions, records)
+
+    def kept(self, partitions: Sequence[Any], records: Sequence[Record]) -> Kept:
         firsts = (part.partitions[0] for part in self.parts)
         return Kept(partitions, Staged(self.area, dict(zip(firsts, records, strict=True))))
 
@@ -194,7 +198,9 @@ class InParts(Spread):
         self._effects = effects = list[tuple[str, Any]]()
         try:
             with self.area.drafting(record) as draft:
-                with closing(work(Task(self.scan, part, draft, self.context))) as values:
+                with closing(
+                    work(Task(self.scan, part, record.token, draft, self.context))
+                ) as values:
                     for value in values:
                         draft.add(encoded(value))
                         yield value

@@ -1,6 +1,5 @@
 """Puts a plan, or a fact about it, into words that are the same in every process."""
 
-import pickle
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
@@ -16,6 +15,8 @@ import pyarrow as pa
 from headrace.connectors.databases.reader import Reader
 from headrace.connectors.files.source import Input
 from headrace.connectors.location import Location
+from headrace.flow.errors import UsageError
+from headrace.flow.identities import fingerprint
 from headrace.flow.pace import Pace
 from headrace.flow.state import StepState
 
@@ -95,11 +96,9 @@ def _settings_of(function: FunctionType) -> list[Any]:
 def _state_of(value: Any) -> Any:
     kind = type(value)
     if is_dataclass(value):
-        return [getattr(value, field.name, None) for field in fields(value)]
+        return [getattr(value, field.name, None) for field in fields(value) if field.compare]
     if kind.__module__.startswith("headrace.") or callable(value):
         own = getattr(value, "__dict__", {}).items()
         return {n: v for n, v in own if not isinstance(getattr(kind, n, None), cached_property)}
-    try:
-        return sha256(pickle.dumps(value)).hexdigest()
-    except Exception:  # a connection, for one, which its class must stand for
-        return None
+    with suppress(UsageError):  # a connection, for one, which its class must stand for
+        return fingerprint(value)

@@ -17,12 +17,12 @@ class Tally:
         self._notices, self._known = notices, len(notices)
 
     def since(self) -> dict[str, Any]:
-        notices, steps = dict.fromkeys(self._notices[self._known :], ""), {}
+        told, notices, steps = self._notices[self._known :], dict[str, str](), {}
         for state, (numbers, entries) in self._before.items():
             old, more = set(map(id, entries)), Counter(_numbers(state))
             more.subtract(numbers)
             new = [entry for entry in state.story.log if id(entry) not in old]
-            notices |= {e["message"]: state.name for e in new if e["message"] in notices}
+            notices |= {e["message"]: state.name for e in new if e["message"] in told}
             lines = [entry for entry in new if entry["message"] not in notices]
             tries = [entry for entry in state.story.tries if id(entry) not in old]
             steps[state.name] = dict(more), dict(state.gauges), lines, tries
@@ -31,7 +31,7 @@ class Tally:
 
 def add(tally: Mapping[str, Any], states: Mapping[str, StepState], context: Context) -> None:
     for notice, name in tally["notices"].items():
-        context.of_step(states.get(name, context.state)).notice(notice)
+        context.of_step(states[name]).notice(notice)
     for name, (numbers, gauges, _, tries) in tally["steps"].items():
         state = states[name]
         with lock:

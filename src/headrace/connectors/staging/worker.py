@@ -16,7 +16,6 @@ from weakref import WeakValueDictionary
 import cloudpickle
 from tblib import pickling_support
 
-import headrace
 from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.rejects_format import Format
 from headrace.connectors.staging import user_code
@@ -28,10 +27,11 @@ from headrace.flow.errors import HeadraceError, StepError, explain
 from headrace.flow.nodes import Node
 from headrace.flow.scope import Scope
 from headrace.flow.state import StepState
+from headrace.flow.version import VERSION
 from headrace.table.plan import Table
 
 PROCESS = os.urandom(8).hex()
-VERSIONS = "Headrace {} on Python {}.{}".format(headrace.__version__, *sys.version_info)
+VERSIONS = "Headrace {} on Python {}.{}".format(VERSION, *sys.version_info)
 _ATTEMPTS = 3
 
 _jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()

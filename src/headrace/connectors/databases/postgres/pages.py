@@ -11,7 +11,7 @@ from headrace.connectors.databases.postgres.connection import Connection
 from headrace.connectors.databases.postgres.tracking import versions
 from headrace.connectors.databases.tables import TableName, literal
 from headrace.flow.context import Context
-from headrace.table.spread import spread_of
+from headrace.table.spread import HERE, spread_of
 
 WHOLE = "true"
 PARTITION_PAGES = 32_768
@@ -34,7 +34,7 @@ def cut(
         return [WHOLE], 0, context.but(spread=None)
     spread = spread_of(context)
     longest, total, rows, page_bytes, version = spread.agreed(
-        "pages", partial(_measured, connection, table, is_stamped=bool(context.spread))
+        "pages", partial(_measured, connection, table, is_stamped=spread is not HERE)
     )
     if version is None:
         return (
