@@ -14,8 +14,8 @@ from headrace.flow.scope import inherited
 A = TypeVar("A")
 B = TypeVar("B")
 
-# Each worker holds a block in memory, and few sinks keep up with more than four.
-WORKERS = min(os.cpu_count() or 1, 4)
+# Each worker holds a block in memory, and with a fourth, wide or nested rows take over 400 MB.
+WORKERS = min(os.cpu_count() or 1, 3)
 
 # glibc hands large blocks back to the system, to fault them in again, until it has seen a larger
 # one freed. This one is never touched, and takes a tenth to a third off the work on text.

@@ -67,7 +67,7 @@ def block_for(row: bytes) -> int:
     They are more for many columns, and fewer for empty values, which take more room once read.
     """
     if row.startswith(b"{"):
-        return BLOCK_BYTES * enlargement(row.count(b'":') // 3)  # JSON needs more memory
+        return BLOCK_BYTES * max(enlargement(row.count(b'":')) - 1, 1)  # JSON takes more room
     values = max(map(row.count, b",;\t|")) + 1
     if len(row) > 32 * values:  # which may be the commas of prose
         return BLOCK_BYTES
