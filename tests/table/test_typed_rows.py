@@ -1,5 +1,6 @@
 import enum
 import io
+import random
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -8,12 +9,14 @@ from typing import Annotated, Literal, NamedTuple, NotRequired, TypedDict
 from uuid import UUID
 
 import msgspec
+import pyarrow as pa
 import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
+from headrace.table.rows.moments import moments
 
 
 def rows_of(text, kind):
@@ -137,6 +140,26 @@ def everything(n):
         *(Money(n), Path("a/b"), Address("Ulm", "00501"), Address("Jena", None) if n else None),
         *(["7", "x"][:n], [Line("a", 1)] * n, [Line("b", 2)] * n, {"k": n} if n else None),
     )
+
+
+@pytest.mark.parametrize(
+    ("arrow", "per_day"),
+    [
+        (pa.date32(), 1),
+        (pa.timestamp("s"), 86_400),
+        (pa.timestamp("us"), 86_400 * 10**6),
+        (pa.timestamp("ms", "UTC"), 86_400 * 10**3),
+        (pa.timestamp("us", "UTC"), 86_400 * 10**6),
+    ],
+)
+def test_dates_and_timestamps_become_the_values_that_arrow_gives(arrow, per_day):
+    chance, least, end = random.Random(0), -719_162 * per_day, 2_932_897 * per_day
+    ticks = [0, least, end - 1, -1, None, *(chance.randrange(least, end) for _ in range(200))]
+    array = pa.array(ticks, arrow)[1:]
+    assert moments(array) == array.to_pylist()
+    assert moments(array[:0]) == []
+    with pytest.raises(ValueError, match="outside the years"):
+        moments(pa.array([end], arrow))
 
 
 def test_typed_rows_round_trip(target):

@@ -24,6 +24,7 @@ from headrace.table.evidence import Evidence
 from headrace.table.inference import Cells
 from headrace.table.objects import cells_of
 from headrace.table.render import render, to_json
+from headrace.table.rows.moments import moments
 from headrace.table.rows.records import is_pydantic
 from headrace.table.types import Type
 
@@ -40,13 +41,7 @@ FIXED: dict[Any, Type] = {
 }
 """The classes that say all about a column's type. `Decimal` and `datetime` do not."""
 
-_THROUGH_TEXT: dict[str, Any] = {
-    "date": date,
-    "time": time,
-    "timestamp": datetime,
-    "timestamptz": datetime,
-    "uuid": UUID,
-}
+_THROUGH_TEXT: dict[str, Any] = {"time": time, "uuid": UUID}
 
 
 def python_values(array: pa.Array, type: Type, hint: Any = Any) -> list[Any]:
@@ -60,6 +55,8 @@ def python_values(array: pa.Array, type: Type, hint: Any = Any) -> list[Any]:
     if getattr(array.type, "unit", None) == "ns":
         finest = {"time": types.TIME, "timestamp": types.TIMESTAMP, "interval": FIXED[timedelta]}
         array = convert(array, type, finest.get(family, types.TIMESTAMPTZ))
+    if family in ("date", "timestamp", "timestamptz") and not type.meaning:
+        return moments(array)
     values: list[Any]
     if family in _THROUGH_TEXT and (family == "uuid" or not type.meaning):
         values = msgspec.convert(render(array).to_pylist(), list[_THROUGH_TEXT[family] | None])  # type: ignore[valid-type]
