@@ -99,7 +99,8 @@ class _Queried(Table):
             db.execute("SET TimeZone = 'UTC'; SET ieee_floating_point_ops = false")
             for name in ("now", "get_current_timestamp", "transaction_timestamp"):
                 db.execute(f"CREATE MACRO {name}() AS TIMESTAMPTZ '{context.now.isoformat()}'")
-            db.execute("SET allowed_configs = ['memory_limit']; SET lock_configuration = true")
+            db.execute("SET allowed_configs = ['memory_limit', 'threads']")
+            db.execute("SET lock_configuration = true")
 
             def filled(name: str, final: bool) -> set[str]:
                 with self.tables[name].open(context, final=final) as scan:

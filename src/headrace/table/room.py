@@ -7,6 +7,7 @@ import duckdb
 import pyarrow as pa
 
 from headrace.flow.errors import HeadraceError
+from headrace.table.threads import WORKERS
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ class Room:
         self.retried(lambda: self.db.execute(statement).fetchall())
 
     def retried(self, work: Callable[[], T]) -> T:
+        threads = WORKERS
         while True:
             try:
                 return work()
@@ -41,7 +43,13 @@ class Room:
                         f"this needs over {_MOST_MB:,} MB of memory, since DuckDB cannot put all "
                         "of it on disk. An aggregate such as list or median must fit in memory"
                     ) from None
-            self._limit(min(2 * self._megabytes, _MOST_MB))
+            # A large sort fits on one thread, and runs out early on several.
+            if self._megabytes == _WORKING_MB and threads > 1:
+                threads = 1
+            else:
+                threads = WORKERS
+                self._limit(min(2 * self._megabytes, _MOST_MB))
+            self.db.execute(f"SET threads = {threads}")
 
     def _limit(self, megabytes: int) -> None:
         self.db.execute(f"SET memory_limit = '{megabytes}MB'")
