@@ -89,6 +89,8 @@ class Load(ABC):
     modes: Sequence[Mode] = tuple(Mode)
     irreversible: bool = False
     """Whether a staged row is out of our hands, so that the schema must be final first."""
+    takes_spellings: bool = True
+    """Whether it may want a parsed value as its source spelled it."""
     blocked_by: frozenset[str] = frozenset()
     """The `Scan.holds` that would make this load wait for its own source."""
     received: int = 0

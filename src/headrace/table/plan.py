@@ -42,8 +42,8 @@ class RawRows(NamedTuple):
     """That of the first row of their partition."""
 
 
-Relay = Callable[[Any, Sequence[str], int | None], Generator[RawRows, None, None]]
-"""Gets a partition and its columns' names. After a number, a last column counts on from that."""
+Relay = Callable[[Any, Sequence[str], Sequence[str]], Generator[RawRows, None, None]]
+"""Gets a partition, the names of its columns, and SQL for further ones."""
 
 
 def _nothing() -> None:

@@ -52,16 +52,17 @@ class Sender:
         # Then an origin holds its source's rows, which must not stay in memory.
         self._rejects_later = context.rejects is not None and table == database.staging
         self.origins: Any = Spool() if self._rejects_later else []
-        self._is_part = False
+        self._is_part = self._counts = False
 
     @property
     def columns(self) -> list[Column]:
         return [feed.column for feed in self.feeds]
 
-    def number_from(self, number: int, *, keeps_originals: bool) -> None:
+    def number_from(self, number: int, *, is_new: bool) -> None:
         """For one part of a load, whose other parts go into the same table by other senders."""
         self.numbered, self._is_part = number, True
-        if not keeps_originals:
+        self._counts = not is_new or any(feed.is_key for feed in self.feeds)
+        if is_new:  # then nothing can refuse a row later
             self._rejects_later, self.origins = False, []
 
     @property
@@ -184,7 +185,9 @@ class Sender:
         assert self._scan.relay
         names, columns = [feed.source for feed in self.feeds], self.columns
         columns += [Column(ROW_NUMBER, "bigint", types.INTEGER)] * self._is_part
-        pieces = self._scan.relay(partition, names, self.numbered if self._is_part else None)
+        # Where nothing asks for a row's own number, that of its part costs less.
+        number = f"{self.numbered}::bigint" + " + row_number() OVER ()" * self._counts
+        pieces = self._scan.relay(partition, names, [number] * self._is_part)
         with closing(pieces), self.rows_named(self.numbered):
             self.taken += self._database.relay(self._table, columns, counted(pieces))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from headrace.connectors.contract import Load
@@ -28,7 +28,8 @@ class Draft(ABC):
     """One part's chunks. Nobody sees any before `commit`."""
 
     @abstractmethod
-    def add(self, chunk: bytes) -> None: ...
+    def add(self, value: Any) -> None:
+        """As one chunk."""
 
     @abstractmethod
     def commit(self) -> Record:

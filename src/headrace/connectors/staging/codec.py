@@ -3,9 +3,11 @@
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,13 @@ from headrace.table.notation import Notation
 _TABLE = "headrace.table."
 
 
+def encode(value: Any, write: Callable[[Any], object]) -> None:
+    """Large buffers are handed on as they are."""
+    _Pickler(SimpleNamespace(write=write), pickle.HIGHEST_PROTOCOL).dump(value)
+
+
 def encoded(value: Any) -> bytes:
-    _Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    encode(value, (file := io.BytesIO()).write)
     return file.getvalue()
 
 

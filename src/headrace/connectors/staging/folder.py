@@ -10,7 +10,7 @@ import posixpath
 import re
 from array import array
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -24,10 +24,11 @@ from headrace.connectors.files.source import Bytes
 from headrace.connectors.files.stores import store, store_of
 from headrace.connectors.location import Location
 from headrace.connectors.staging.area import Area, Draft, Record
-from headrace.connectors.staging.parts import ROWS, Task, batches_of, values_of
+from headrace.connectors.staging.codec import encode
+from headrace.connectors.staging.parts import ROWS, Task, values_of
 from headrace.connectors.staging.places import ABANDONED_AFTER, SUFFIX
 from headrace.flow.errors import HeadraceError
-from headrace.table.plan import Scan
+from headrace.table.plan import Batches, Scan
 
 if TYPE_CHECKING:
     from headrace.connectors.staging.coordinator import Coordinator
@@ -133,7 +134,8 @@ class FolderArea(Area):
             load.take_files([*chain(*files)], sum(counts))
             return None
         # The load takes each part as it is done, so that the target's work overlaps the rest.
-        phase = coordinator.phase(ROWS, batches_of)
+        coordinator.depends_on(load.takes_spellings)
+        phase = coordinator.phase(ROWS, partial(_batches, load.takes_spellings))
         numbers = range(len(coordinator.parts))
         return replace(scan, read=phase.values, partitions=numbers, relay=None)
 
@@ -150,6 +152,13 @@ class FolderArea(Area):
         yield rows, files
 
 
+def _batches(with_spellings: bool, task: Task) -> Batches:
+    assert task.scan
+    with closing(task.scan.batches(task.part.partitions)) as batches:
+        for batch in filter(len, batches):
+            yield batch if with_spellings else replace(batch, spellings={})
+
+
 def _name(record: Record) -> str:
     return "-".join(map(str, record))
 
@@ -158,9 +167,13 @@ class _Draft(Draft):
     def __init__(self, file: store.Draft, record: Record) -> None:
         self._file, self._record, self._ends = file, record, array("Q", [0])
 
-    def add(self, chunk: bytes) -> None:
-        self._file.write(chunk)
-        self._ends.append(self._ends[-1] + len(chunk))
+    def add(self, value: Any) -> None:
+        self._ends.append(self._ends[-1])
+        encode(value, self._write)
+
+    def _write(self, data: Any) -> None:
+        self._file.write(view := memoryview(data))
+        self._ends[-1] += view.nbytes
 
     def commit(self) -> Record:
         self._file.write((self._ends + array("Q", [len(self._ends)])).tobytes())

@@ -17,7 +17,7 @@ from headrace.connectors.staging.folder import FolderArea
 from headrace.connectors.staging.obstacles import calls_functions, in_parts
 from headrace.connectors.staging.parts import Sizes
 from headrace.connectors.staging.places import Staging
-from headrace.connectors.staging.recipe import Words
+from headrace.connectors.staging.recipe import Words, digest
 from headrace.connectors.staging.user_code import sources_behind
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
@@ -36,7 +36,7 @@ class Header(msgspec.Struct, kw_only=True):
     format: int
     versions: str
     recipe: str = ""
-    """A seal of the plan and its code, which may hold secrets."""
+    """A hash of the plan and its code."""
     now: datetime
     """All the parts have the same `now()`."""
     final: bool = False
@@ -94,7 +94,7 @@ class PartedLoad:
     ) -> Scan | None:
         def begin() -> list[Record] | None:
             if anew and self._staging.resumes:
-                header.recipe = seal(self._recipe)
+                header.recipe = self._sealed(None)
             self._is_taken = True
             self._area.take(msgspec.json.encode(header), anew=anew)
             return None if anew else self._area.records()
@@ -122,6 +122,13 @@ class PartedLoad:
             self._tell_whole("its rows come in one piece")
         return scan
 
+    def _sealed(self, like: str | None) -> str:
+        """The slow way only where the recipe may hold a secret that no mask knows of."""
+        context = self._context
+        if not (calls_functions(self._table) or context.config or context.inputs):
+            return digest(self._recipe)
+        return seal(self._recipe, like)
+
     def _earlier(self) -> Header | None:
         """That of an earlier run of the same plan."""
         if (stored := self._area.header()) is None:
@@ -130,7 +137,7 @@ class PartedLoad:
         with suppress(msgspec.DecodeError):
             header = msgspec.json.decode(stored, type=Header)
             if (header.format, header.versions) == (FORMAT, _versions()):
-                if header.recipe and seal(self._recipe, like=header.recipe) == header.recipe:
+                if header.recipe and self._sealed(header.recipe) == header.recipe:
                     return header
                 why = "other steps or code, or from another source"
         self._context.notice(f"{self._load.name}: starting over, as its parts were staged by {why}")

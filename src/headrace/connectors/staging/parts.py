@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from headrace.connectors.staging.area import Area, Draft, Record
-from headrace.connectors.staging.codec import decoded, encoded
+from headrace.connectors.staging.codec import decoded
 from headrace.connectors.staging.recipe import Words, digest
 from headrace.connectors.staging.tallies import Tally
 from headrace.flow.context import Context
 from headrace.flow.state import StepState
-from headrace.table.plan import Batches, Scan, Table
+from headrace.table.plan import Scan, Table
 from headrace.table.spread import Kept, Look, Spread, Work
 
 T = TypeVar("T")
@@ -48,12 +48,6 @@ class Task(NamedTuple):
 
 
 PartWork = Callable[[Task], Generator[Any, None, None]]
-
-
-def batches_of(task: Task) -> Batches:
-    assert task.scan
-    with closing(task.scan.batches(task.part.partitions)) as batches:
-        yield from filter(len, batches)
 
 
 @dataclass
@@ -202,9 +196,9 @@ class InParts(Spread):
                     work(Task(self.scan, part, record.token, draft, self.context))
                 ) as values:
                     for value in values:
-                        draft.add(encoded(value))
+                        draft.add(value)
                         yield value
-                draft.add(encoded((effects, self.tally.since())))
+                draft.add((effects, self.tally.since()))
                 self.context.checkpoint()
                 return draft.commit()
         finally:

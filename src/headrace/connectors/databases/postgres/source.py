@@ -68,11 +68,10 @@ def scan(
         return arrow.fetch(f"SELECT {select} FROM {source(partition)}")
 
     def relay(
-        partition: str, names: Sequence[str], number: int | None
+        partition: str, names: Sequence[str], more: Sequence[str]
     ) -> Generator[RawRows, None, None]:
         aliases = {column.name: column.alias for column in columns}
-        counter = [] if number is None else [f"{number} + row_number() OVER ()"]
-        query = f"SELECT {', '.join([*map(aliases.__getitem__, names), *counter])}"
+        query = f"SELECT {', '.join([*map(aliases.__getitem__, names), *more])}"
         query += f" FROM {source(partition)}"
         pieces = copy_out(connection, f"COPY ({query}) TO STDOUT (FORMAT binary)")
         with explained(selection.location), closing(pieces):

@@ -23,7 +23,7 @@ from headrace.connectors.databases.sending import Sender
 from headrace.connectors.databases.tables import TableName, definitions, literal
 from headrace.connectors.location import Location
 from headrace.connectors.staging.area import Area, Draft, Record
-from headrace.connectors.staging.codec import decoded
+from headrace.connectors.staging.codec import decoded, encoded
 from headrace.connectors.staging.parts import ROWS, Task
 from headrace.flow.context import Context
 from headrace.flow.errors import HeadraceError
@@ -153,8 +153,7 @@ class TableArea(Area):
         assert isinstance(load, DatabaseLoad)
         feeds, is_new = load.plan(scan), load.is_new
         coordinator.depends_on((scan.schema, feeds, is_new))
-        # A row that the target refuses in the end is rejected as its source gave it.
-        work = partial(_send, feeds, load.name, not is_new)
+        work = partial(_send, feeds, load.name, is_new)
         records = coordinator.phase(ROWS, work, partial(self._prepare, feeds, is_new)).records()
         origins = _Origins(self, records)
         load.take_staged(self, scan, feeds, origins.shares, origins)
@@ -222,9 +221,7 @@ def _as_staged(database: Database, feeds: Sequence[Feed]) -> list[Feed]:
     ]
 
 
-def _send(
-    feeds: Sequence[Feed], name: str, keeps_originals: bool, task: Task
-) -> Generator[Any, None, None]:
+def _send(feeds: Sequence[Feed], name: str, is_new: bool, task: Task) -> Generator[Any, None, None]:
     """A part's values are the origins of its rows, and last where the rows of each begin."""
     assert isinstance(task.draft, _Draft) and task.scan
     database = task.draft.database
@@ -236,7 +233,7 @@ def _send(
         evolve(database, database.staging, have, sender.columns)
 
     sender = Sender(database, task.scan, feeds, database.staging, name, task.context, reshape)
-    sender.number_from(task.part.number << _PART_BITS, keeps_originals=keeps_originals)
+    sender.number_from(task.part.number << _PART_BITS, is_new=is_new)
     sender.send(task.part.partitions)
     yield from sender.origins
     yield sender.share
@@ -252,9 +249,9 @@ class _Draft(Draft):
     def __post_init__(self) -> None:
         self._chunks, self._waiting = count(), list[bytes]()
 
-    def add(self, chunk: bytes) -> None:
+    def add(self, value: Any) -> None:
         self._insert_waiting(last=False)
-        self._waiting = [chunk]
+        self._waiting = [encoded(value)]
 
     def _insert_waiting(self, *, last: bool) -> bool:
         parts = self.area._tables.parts
