@@ -255,6 +255,15 @@ def test_sql_keeps_a_late_value_that_arrow_cannot_hold():
     assert lines[1:] == [*(f"2024-01-01,{n}" for n in range(40_000)), f"infinity,{40_000 << 100}"]
 
 
+def test_sql_takes_each_wide_row_once_when_memory_runs_out_on_the_way_in(monkeypatch):
+    monkeypatch.setattr(room, "_FILLING_MB", 13)
+    numbers = pa.array(range(30_000))
+    rows = pa.table({f"c{n}": numbers.cast(pa.string()) if n % 2 else numbers for n in range(60)})
+    (hr.read(rows) >> hr.write("wide.csv")).run()
+    query = hr.sql("SELECT count(DISTINCT input) AS different, count(*) AS n FROM input")
+    assert (hr.read("wide.csv") >> query).run().to_pylist() == [{"different": 30_000, "n": 30_000}]
+
+
 def test_sql_starts_over_on_a_wrong_guess(monkeypatch):
     monkeypatch.setattr(text_files, "BLOCK_BYTES", 8)
     query = hr.sql("SELECT count(*) AS n, max(k) AS k FROM input")

@@ -37,7 +37,11 @@ class Room:
         while True:
             try:
                 return work()
-            except duckdb.OutOfMemoryException:
+            except duckdb.Error as error:
+                # A commit that runs out is undone, and tells its cause only in words.
+                is_short = type(error) is duckdb.TransactionException and "memory" in str(error)
+                if not (is_short or isinstance(error, duckdb.OutOfMemoryException)):
+                    raise
                 if self._megabytes >= _MOST_MB:
                     raise HeadraceError(
                         f"this needs over {_MOST_MB:,} MB of memory, since DuckDB cannot put all "
