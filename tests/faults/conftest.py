@@ -1,6 +1,6 @@
 import os
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from unittest import mock
 
 import psycopg
@@ -43,9 +43,22 @@ _MACHINES = {
 
 @pytest.fixture(scope="session")
 def machines():
-    """Starts each when it is first asked for."""
+    """Starts each when it is first asked for, and anew once its disk has been full.
+
+    MariaDB has crashed some time after such a recovery.
+    """
+    started = {}
+
+    def machine(name):
+        if name in started and started[name][0].disk.was_filled:
+            started.pop(name)[1].close()
+        if name not in started:
+            own = stack.enter_context(ExitStack())
+            started[name] = Machine(own, *_MACHINES[name]), own
+        return started[name][0]
+
     with ExitStack() as stack:
-        yield cache(lambda name: Machine(stack, *_MACHINES[name]))
+        yield machine
 
 
 @pytest.fixture(scope="session")

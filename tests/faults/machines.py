@@ -16,6 +16,8 @@ import pytest
 class Disk:
     """A folder. If this user may mount one, it is a file system of its own."""
 
+    was_filled = False
+
     def __init__(self, path, is_mounted):
         self.path, self._is_mounted, self._ballast = path, is_mounted, path / ".ballast"
 
@@ -25,6 +27,7 @@ class Disk:
 
     def fill(self, but=0):
         self.require_own()
+        self.was_filled = True
         with self._ballast.open("wb", buffering=0) as file:
             with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
                 while True:

@@ -157,6 +157,8 @@ class S3(Place):
         keys = {"key": buckets.KEY, "secret": buckets.SECRET}
         self.lookup = {"storage_options": keys | {"endpoint_url": machine.server.endpoint}}
         self.options = {"endpoint": f"http://127.0.0.1:{self.proxy.port}"}
+        waits = {"connect_timeout": 1, "read_timeout": 5}
+        self.options["storage_options"] = json.dumps({"config_kwargs": waits})
 
     def names(self):
         return [Path(path).name for path in self.machine.server.fs.find(self.direct)]
