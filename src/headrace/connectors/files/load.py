@@ -14,6 +14,7 @@ from headrace.connectors.files.manifest import NAME
 from headrace.connectors.files.source import Bytes, is_special, opened_stream
 from headrace.connectors.files.stores import refuse_storage_options, store_of
 from headrace.connectors.files.stores.store import Store
+from headrace.connectors.files.typed import Typed
 from headrace.connectors.loading import already_filled
 from headrace.connectors.location import Location
 from headrace.connectors.matching import paired, schema_change
@@ -188,6 +189,7 @@ class _FileLoad(_WriterLoad):
                 format.before_replacing(old, options)
             self._existing = old
             self._old = old if old.size and options.mode in (Mode.APPEND, Mode.MERGE) else None
+        self.takes_spellings = self._old is not None or not isinstance(format, Typed)
 
     def prepare(self, scan: Scan) -> None:
         format, options = self._format, self._options
