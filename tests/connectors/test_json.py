@@ -216,3 +216,9 @@ def test_escapes_and_false_ends_of_records(only_ascii, values):
         patch.setattr(text, "BLOCK_BYTES", 256)
         found = read("a.json", content, records="/rows", types="m:text").rows
     assert found == [row | {"m": str(row["m"])} for row in rows]
+
+
+@pytest.mark.parametrize(("name", "text"), [("e.json", "[{}, {}]"), ("e.jsonl", "{}\n{}\n")])
+def test_records_without_any_value_are_not_taken_for_no_rows(name, text):
+    Path(name).write_text(text)
+    assert "no record has a value" in str((hr.read(name) >> hr.write("out.csv")).attempt().error)

@@ -393,3 +393,8 @@ def test_a_cancel_between_rows_commits_nothing():
 def test_a_failure_of_derive_tells_the_arguments():
     step = hr.read([{"a": 1, "b": 1, "c": 5}, {"a": 2, "b": 0}]) >> hr.derive(q=lambda a, b: a // b)
     assert step.attempt().error.row == "{'a': 2, 'b': 0}"
+
+
+def test_a_built_in_with_optional_parameters_takes_the_column_of_its_name():
+    rows = hr.read([{"note": " a ", "chars": "a "}]) >> hr.derive(note=str.strip)
+    assert rows.run().to_pylist() == [{"note": "a", "chars": "a "}]

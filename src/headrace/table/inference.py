@@ -197,6 +197,10 @@ class _Reader(Generic[Chunk]):
             raise wrong_guess(self.final, self._source.name)
 
     def _batch(self, block: Block) -> Batch:
+        if block.rows and not self._types:
+            if not self.final:
+                raise WrongGuess
+            raise DataError("no record has a value, so there are no columns", block.origin.place(0))
         columns, spellings = [], {}
         refused: list[DataError] = []
         for name, type in self._types.items():

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from inspect import Parameter
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 from headrace.flow.calls import Call, is_config, signature_of
@@ -33,6 +34,8 @@ class Derived:
         self._name, self._function = name, function
         parameters, gives = signature_of(function)
         self._parameters = [parameter for parameter in parameters if _is_column(parameter)]
+        if isinstance(function, BuiltinFunctionType | MethodDescriptorType):  # such as str.strip
+            self._parameters = [p for p in self._parameters if p.default is p.empty]
         self.call = Call(function, names=[parameter.name for parameter in self._parameters])
         for parameter in self._parameters:
             if isinstance(parameter.annotation, str):
