@@ -12,8 +12,10 @@ from typing import Any
 
 from aiobotocore.session import AioSession  # type: ignore[import-untyped]
 from botocore.exceptions import NoCredentialsError
+from fsspec.exceptions import FSTimeoutError
 from s3fs import S3FileSystem
 
+from headrace.connectors import silence
 from headrace.connectors.files.stores.bucket import STAMP, Bucket, new_stamp, path_of
 from headrace.connectors.files.stores.store import Draft, Entry
 from headrace.connectors.location import Location
@@ -24,6 +26,7 @@ from headrace.flow.errors import HeadraceError
 PART_BYTES = 8 << 20
 _PARTS_OF_ONE_SIZE = 1000
 _PARTS_UNDER_WAY = 2
+_SLOWEST_RATE = 20_000  # bytes a second
 
 
 def located(location: Location, options: dict[str, Any]) -> tuple[S3, str]:
@@ -46,6 +49,7 @@ class S3(Bucket):
     def fs(self) -> Any:
         fs = super().fs
         fs.retries = 2  # botocore has tries of its own within each
+        fs.loop.set_exception_handler(_unless_reset)
         return fs
 
     def is_refusal(self, error: Exception) -> bool:
@@ -63,6 +67,9 @@ class S3(Bucket):
     def metadata(self, path: str) -> Mapping[str, str]:
         return dict(self.call("head_object", path)["Metadata"])
 
+    def put(self, path: str, data: bytes) -> None:
+        self.call("put_object", path, Body=data)
+
     @contextmanager
     def draft(self, path: str) -> Iterator[Draft]:
         with closing(_Upload(self, path)) as upload:
@@ -71,9 +78,13 @@ class S3(Bucket):
     def call(self, method: str, path: str, **arguments: Any) -> Any:
         """s3fs can write on the condition that an object is absent, but not on its version."""
         bucket, _, key = path.partition("/")
+        if "Body" in arguments:  # no timeout of the library's runs until a body has been sent
+            arguments["timeout"] = 3 * silence.SECONDS + len(arguments["Body"]) / _SLOWEST_RATE
         with self.explained(path):
             try:
                 return self.fs.call_s3(method, self.fs.req_kw, Bucket=bucket, Key=key, **arguments)
+            except FSTimeoutError:
+                raise TimeoutError("an upload has stalled") from None
             except OSError as error:
                 if error.errno == errno.ENOSYS and {"IfMatch", "IfNoneMatch"} & set(arguments):
                     raise HeadraceError(
@@ -81,6 +92,12 @@ class S3(Bucket):
                         "them, set the storage option conditional_writes to false"
                     ) from error
                 raise
+
+
+def _unless_reset(loop: Any, trouble: dict[str, Any]) -> None:
+    """aiohttp's writing task dies of a broken connection, which its request reports as well."""
+    if not isinstance(trouble.get("exception"), ConnectionResetError):
+        loop.default_exception_handler(trouble)
 
 
 class _Upload(Draft):
