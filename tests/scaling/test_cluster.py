@@ -1,4 +1,8 @@
+import asyncio
 import os
+import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -35,6 +39,12 @@ def test_the_result_equals_the_local_one(kind, function, target, make_target, wo
     local = (steps >> into(other := make_target(target.kind), key="k")).attempt()
     assert content(target) == content(other) and counts(shared) == counts(local)
     assert shared.run.notices == local.run.notices and not leftovers(target)
+
+
+def test_each_of_two_functions_without_types_gets_its_own_pass(postgres, cluster):
+    steps = source("csv") >> hr.derive(a=lambda id, more=1: id + more, b=lambda a: a / 2)
+    (steps >> into(postgres)).run(cluster=cluster)
+    assert [(row["a"], row["b"]) for row in content(postgres)][-1] == (ROWS, ROWS / 2)
 
 
 def test_counters_spans_logs_and_inner_steps_reach_the_history(postgres, work, cluster):
@@ -176,6 +186,81 @@ def test_workers_run_the_code_as_it_is_now(postgres, work, cluster):
         assert content(postgres)[5]["twice"] == 5 * factor
 
 
+def test_workers_get_what_the_script_has_set_in_a_module(postgres, work, cluster):
+    steps = source("csv") >> hr.derive(twice=work.twice) >> into(postgres, mode="replace")
+    for work.module.FACTOR in (7, 2):
+        steps.run(cluster=cluster)
+        assert content(postgres)[5]["twice"] == 5 * work.FACTOR
+
+
+SCRIPT = """
+from __future__ import annotations
+import sys
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+import headrace as hr
+
+@dataclass
+class Priced:
+    id: int
+    price: Decimal
+
+@lru_cache
+def steps_to(n: int) -> int:
+    return n and 1 + steps_to(n - 1)
+
+def dearer(row: Priced) -> Priced:
+    return Priced(row.id, row.price + steps_to(2))
+
+steps = hr.read("in.csv", schema=Priced) >> hr.each(dearer) >> hr.write("out.csv")
+steps.run(cluster=sys.argv[1])
+"""
+
+
+def test_a_scripts_own_classes_and_cached_functions_are_sent(cluster):
+    source("csv")
+    Path("script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "script.py", cluster.scheduler.address], check=True)
+    assert Path("out.csv").read_text().splitlines()[-1] == "399,401.50"
+
+
+def test_a_table_numbers_the_rows_in_the_order_of_their_source(postgres, work, cluster):
+    postgres.sql("CREATE TABLE t (n int GENERATED ALWAYS AS IDENTITY, id int)")
+    Path("wait-0").touch()
+    steps = source("csv") >> hr.derive(twice=work.twice) >> hr.select("id") >> into(postgres)
+    handle = steps.start(cluster=cluster)
+    eventually(lambda: Path("calls").exists() and Path("calls").read_text().count("\n") > 150)
+    Path("wait-0").unlink()
+    assert handle.result().rows == ROWS and not postgres.sql("SELECT 1 FROM t WHERE n <> id + 1")
+
+
+def test_a_slow_answer_of_the_scheduler_is_waited_for(cluster, monkeypatch):
+    gather = cluster._gather
+
+    async def slowly(*arguments, **options):
+        await asyncio.sleep(0.15)
+        return await gather(*arguments, **options)
+
+    monkeypatch.setattr(cluster, "_gather", slowly)
+    assert (source("csv") >> hr.write("out.csv")).run(cluster=cluster).rows == ROWS
+
+
+def test_a_frozen_worker_is_named(work, cluster, monkeypatch):
+    monkeypatch.setattr(clusters, "SILENT_SECONDS", 0.5)
+    Path("wait-0").touch()
+    steps = source("csv") >> hr.derive(twice=work.twice) >> hr.write("out.csv")
+    handle = steps.start(cluster=cluster)
+    [process] = eventually(lambda: [process for process, id in work.calls() if id == 0])
+    os.kill(process, signal.SIGSTOP)
+    try:
+        eventually(lambda: "is silent" in " ".join(handle.run.notices))
+    finally:
+        os.kill(process, signal.SIGCONT)
+        Path("wait-0").unlink()
+    assert handle.result().rows == ROWS
+
+
 def test_what_cannot_be_sent_is_refused_before_any_row_moves(postgres, cluster):
     lock = threading.Lock()
     steps = source("csv") >> hr.derive(held=lambda id: lock.locked()) >> into(postgres)
@@ -255,4 +340,4 @@ def test_the_commands_take_an_address_or_local(postgres, work, cluster, cli):
     said = cli("run", "job.yaml").stderr
     assert len({process for process, _ in work.calls()}) == 2 and len(said.splitlines()) == 1
     assert len(postgres.rows()) == len(hr.read("out.csv").run().to_pylist()) == ROWS
-    assert "cluster is local" in cli("run", "job.yaml", "--cluster", "near", exits=2).stderr
+    assert "cluster is local" in cli("run", "job.yaml", "--cluster", "local:0", exits=2).stderr

@@ -1,5 +1,7 @@
+import os
 import pickle
 import random
+import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -115,6 +117,51 @@ def test_a_change_makes_it_start_over_and_say_why(kind, change, make_target, wor
     assert row["note"] == ("00502" if change == "file" else "00501")
     assert row["twice"] == (9 if change == "code" else 6)
     assert row["more"] == {"expression": 3, "input": 6}.get(change, 2)
+
+
+class Client:
+    def __init__(self, word):
+        self.word, self.lock = word, threading.Lock()
+
+    def look(self, id: int) -> str:
+        return self.word
+
+
+def _by_closure(word):
+    table = {"a": word}
+    return {}, lambda id: table["a"]
+
+
+def _by_config(word):
+    def look(id: int, client: Client) -> str:
+        return client.word
+
+    return {"config": Client(word)}, look
+
+
+def _by_secret(word):
+    os.environ["SOME_TOKEN"] = word
+    return {"inputs": {"token": word}}, "$token"
+
+
+@pytest.mark.parametrize(
+    "make", [_by_closure, _by_config, _by_secret, lambda word: ({}, Client(word).look)]
+)
+def test_parts_are_kept_only_for_the_same_settings(make, work, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "")
+    read = source("csv")
+
+    def attempt(word):
+        options, formula = make(word)
+        steps = read >> hr.derive(twice=work.twice, word=formula) >> hr.write("out.csv")
+        return steps.attempt(resume=True, **options)
+
+    Path("fail-350").touch()
+    attempt("an-old-word")
+    assert "resuming" in " ".join(attempt("an-old-word").run.notices)
+    Path("fail-350").unlink()
+    assert "starting over" in notices(attempt("a-new-word"))
+    assert "an-old-word" not in Path("out.csv").read_text()
 
 
 def test_only_the_changed_files_of_a_glob_are_read_again(postgres, work):

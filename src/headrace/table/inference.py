@@ -109,7 +109,7 @@ class Untyped(Generic[Chunk]):
                     own.add(self.matched(block, own.evidence))
             merge(own)
 
-        spread.look("survey", self.partitions, look_through, known)
+        spread.look(self.partitions, look_through, known)
         return first
 
     def _may_stem_from_guess(self, error: BaseException | None) -> bool:

@@ -54,11 +54,11 @@ class Spread:
         """`apply`, which is also called here with what it got in a part that others did."""
         return apply
 
-    def look(self, name: str, partitions: Sequence[Any], look: Look, given: object) -> None:
-        """Go through all the partitions now, for the effects. Those also depend on `given`."""
+    def look(self, partitions: Sequence[Any], look: Look, given: object) -> None:
+        """Inside `agreed`: go through all the partitions for effects, which depend on `given`."""
         look(partitions)
 
-    def keep(self, name: str, partitions: Sequence[Any], work: Work) -> Kept:
+    def keep(self, partitions: Sequence[Any], work: Work) -> Kept:
         """Likewise, for what it gives."""
         from headrace.table.spool import Spool
 

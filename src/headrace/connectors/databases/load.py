@@ -64,6 +64,7 @@ class DatabaseLoad(Load):
         self._references = self._target.references if self._target and self._replaces else ()
         self._staging: dict[str, Column] | None = None
         self._area: TableArea | None = None
+        self._is_shuffled = False
         self._key: Sequence[str] = ()
         self._refused = 0
         self._bookmarks: dict[str, str] = {}
@@ -111,9 +112,11 @@ class DatabaseLoad(Load):
         feeds: Sequence[Feed],
         shares: Sequence[Share],
         origins: Sequence[Origin],
+        *,
+        is_shuffled: bool,
     ) -> None:
         """In the place of `prepare` and `stage`: the rows are in the area's table."""
-        database, self._area = self._database, area
+        database, self._area, self._is_shuffled = self._database, area, is_shuffled
         feeds = area.hand_over(database, feeds)
         self._staging = {feed.column.name: feed.column for feed in feeds}
         self._sender = Sender(database, scan, feeds, database.staging, self.name, self._context)
@@ -288,7 +291,7 @@ class DatabaseLoad(Load):
 
     def _merge(self) -> tuple[int, int]:
         """The numbers of rows that were superseded and inserted."""
-        merge = self._plan_merge()
+        merge = replace(self._plan_merge(), in_order=self._is_shuffled and self._shows_order())
         if merge.updates:
             self._database.before_merge(self._table, merge.key)
         superseded = merge.drop_superseded() if merge.key else 0
@@ -302,6 +305,12 @@ class DatabaseLoad(Load):
         expected = self.received - superseded - self._refused
         self._account_for(expected - inserted)
         return superseded, expected
+
+    def _shows_order(self) -> bool:
+        """Whether the table may number its rows as they come."""
+        loaded = {column.name for column in self._sender.columns}
+        counts = (c.default or c.identity for n, c in self._columns.items() if n not in loaded)
+        return any(counts) or self._database.has_triggers(self._table)
 
     def _account_for(self, missing: int) -> None:
         if missing and not (self._target and self._database.has_triggers(self._table)):

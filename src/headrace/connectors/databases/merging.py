@@ -24,6 +24,8 @@ class Merge:
     carried: Sequence[Column] | None = None
     """If given, a row is updated by deleting it and inserting it again, with these columns as they
     were. So rows can exchange unique values, which an UPDATE checks too early."""
+    in_order: bool = False
+    """Whether the staged rows may lie in another order than they came in, and that would show."""
 
     @property
     def same_key(self) -> str:
@@ -85,7 +87,8 @@ class Merge:
 
     def _insert(self, clauses: str) -> str:
         database, names = self.database, [column.name for column in self.columns]
-        order = f" ORDER BY s.{ROW_NUMBER}" if database.sorts_cheaply and self.updates else ""
+        sorts = self.in_order or (database.sorts_cheaply and self.updates)
+        order = f" ORDER BY s.{ROW_NUMBER}" if sorts else ""
         into = database.insert.format(table=self.table.sql, columns=name_list(names))
         return (
             f"{into} SELECT {name_list(names, 's.')} FROM {database.staging.sql} s {clauses}{order}"

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from headrace.table.plan import Table
 
 _LOCAL = re.compile(r"local(?::([1-9]\d{0,2}))?")
-_ADDRESS = re.compile(r"(?:\w+://)?[^\s/@]+:\d+")
-_POLL_SECONDS = 0.1
+_ADDRESS = re.compile(r"(?:\w+://|(?!local:))[^\s/@]+:\d+")
+_POLL_SECONDS = 0.01
+_FETCH_SECONDS = 60
+SILENT_SECONDS = 30.0
 _ANSWER_SECONDS = 10
 WITHOUT_WORKERS_SECONDS = 300.0
 
@@ -58,10 +60,15 @@ class DaskCluster:
         if isinstance(self._given, Client):
             yield self._given
             return
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we tell what matters
+        for name in ("distributed", "distributed.client"):  # we tell what matters
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         with _local(self._given) as place:
             try:
                 client = Client(place, timeout=_ANSWER_SECONDS, set_as_default=False)
+            except TypeError:
+                raise UsageError(
+                    f"{place} needs keys. Name them in Dask's settings, under distributed.comm.tls"
+                ) from None
             except (OSError, ValueError, RuntimeError) as error:
                 raise HeadraceError(f"cannot reach the cluster at {place}: {error}") from None
             with client:
@@ -77,13 +84,13 @@ class DaskCluster:
         work: PartWork | None,
         numbers: Sequence[int],
     ) -> Tasks:
-        from headrace.connectors.staging.orders import order_for
+        from headrace.connectors.staging.orders import code_for, order_for
         from headrace.connectors.staging.worker import PROCESS, VERSIONS, Job, do_part
 
         order = order_for(table, final, coordinator, phase, work)
         client, name = self._client(coordinator.context), os.urandom(6).hex()
-        sent = {module: source for module, source in sources.items() if module != "__main__"}
-        job = client.submit(Job, name, (PROCESS, VERSIONS), sent, order, key=f"headrace-{name}")
+        made = name, coordinator.context.state.name, (PROCESS, VERSIONS), code_for(sources), order
+        job = client.submit(Job, *made, key=f"headrace-{name}")
         futures = {
             number: client.submit(
                 do_part, job, number, key=(f"part-{name}", number), priority=-number
@@ -108,6 +115,8 @@ def _local(given: Any) -> Iterator[Any]:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         memory_limit=0,
+        # Ctrl-C reaches them too, and it is for the run to stop them.
+        preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
         silence_logs=logging.CRITICAL,
     ) as cluster:
         yield cluster
@@ -121,6 +130,9 @@ class Tasks:
     ) -> None:
         self._client, self._name, self._futures = client, name, futures
         self._coordinator, self._context = coordinator, coordinator.context
+        self._looked_at = self._had_workers_at = time.monotonic()
+        self._heard: dict[str, tuple[float, float]] = {}
+        """For each worker: its last sign by the scheduler's clock, and by ours."""
 
     def result(self, number: int) -> Record:
         from headrace.connectors.staging import tallies
@@ -141,11 +153,16 @@ class Tasks:
 
         from distributed import KilledWorker
 
-        last_seen = time.monotonic()
+        future = self._futures[number]
         while True:
+            # Not by asking for the result with a short timeout, which would drop a slow answer.
+            while not future.done():
+                self._follow_run()
+                self._watch_workers()
+                time.sleep(_POLL_SECONDS)
             try:
-                return self._futures[number].result(_POLL_SECONDS)
-            except TimeoutError:
+                return future.result(_FETCH_SECONDS)
+            except TimeoutError:  # its worker was lost meanwhile
                 self._follow_run()
             except KilledWorker as error:
                 raise HeadraceError(
@@ -154,19 +171,31 @@ class Tasks:
                 ) from None
             except (CancelledError, Exception) as error:
                 raise HeadraceError(f"the cluster has failed: {explain(error)}") from error
-            if self._has_workers():
-                last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > WITHOUT_WORKERS_SECONDS:
-                raise HeadraceError(
-                    f"the cluster has had no worker for {WITHOUT_WORKERS_SECONDS:g} s"
-                )
-            elif time.monotonic() - last_seen > _ANSWER_SECONDS:
-                self._context.notice("waiting for the cluster to have a worker")
 
-    def _has_workers(self) -> bool:
+    def _watch_workers(self) -> None:
+        if (now := time.monotonic()) < self._looked_at + min(1, WITHOUT_WORKERS_SECONDS):
+            return
+        self._looked_at, workers = now, {}
         with suppress(Exception):
-            return bool(self._client.nthreads(callback_timeout=_ANSWER_SECONDS))
-        return False
+            ask = self._client.scheduler.identity
+            workers = self._client.sync(ask, n_workers=-1, callback_timeout=_ANSWER_SECONDS)[
+                "workers"
+            ]
+        self._had_workers_at = now if workers else self._had_workers_at
+        if now - self._had_workers_at > WITHOUT_WORKERS_SECONDS:
+            raise HeadraceError(f"the cluster has had no worker for {WITHOUT_WORKERS_SECONDS:g} s")
+        if now - self._had_workers_at > _ANSWER_SECONDS:
+            self._context.notice("waiting for the cluster to have a worker")
+        for address, worker in workers.items():
+            seen, since = self._heard.get(address, (None, now))
+            self._heard[address] = (
+                worker["last_seen"],
+                since if seen == worker["last_seen"] else now,
+            )
+            if now - self._heard[address][1] > SILENT_SECONDS:
+                self._context.notice(
+                    f"the worker {address} is silent. Its parts wait until Dask gives it up"
+                )
 
     def _follow_run(self) -> None:
         if is_paused := self._context.scope.paused:

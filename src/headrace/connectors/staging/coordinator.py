@@ -44,14 +44,14 @@ class Coordinator(InParts):
     def is_worth_it(self) -> bool:
         return len(self.parts) > 1 or self.submit is not None
 
-    def look(self, name: str, partitions: Sequence[Any], look: Look, given: object) -> None:
+    def look(self, partitions: Sequence[Any], look: Look, given: object) -> None:
         go, self._is_quiet = super().look if self.is_worth_it else HERE.look, True
-        go(name, partitions, look, given)  # the user is told of the phase after it
+        go(partitions, look, given)  # the user is told of the phase after it
         self._is_quiet = False
 
-    def keep(self, name: str, partitions: Sequence[Any], work: Work) -> Kept:
+    def keep(self, partitions: Sequence[Any], work: Work) -> Kept:
         keep = super().keep if self.is_worth_it else HERE.keep
-        return keep(name, partitions, work)
+        return keep(partitions, work)
 
     def hand_out(self, partitions: Sequence[Any], work: Work) -> Kept:
         """Like `keep`, for rows that only this process can read."""
@@ -98,7 +98,9 @@ class Coordinator(InParts):
                 done[record.number] = record
             else:
                 is_same_source = now[: len(now) // 2] == record.stamp[: len(record.stamp) // 2]
-                reasons.add("the columns have" if is_same_source else "the source has")
+                reasons.add(
+                    "the types or the settings have" if is_same_source else "the source has"
+                )
         return done, reasons
 
     def _tell(self, done: Sized, reasons: set[str]) -> None:

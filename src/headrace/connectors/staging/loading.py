@@ -76,7 +76,7 @@ class PartedLoad:
             self._tell_whole(table)
             return stack.enter_context(self._table.open(context, final=final))
         words, rejects = Words(), getattr(context.rejects, "format", None)
-        plan = context.mask(words.of([table, context.config, context.inputs, rejects]))
+        plan = words.of([table, context.config, context.inputs, rejects])
         self._sources = sources_behind(words.modules)
         self._recipe = plan + words.of([source.text for source in self._sources.values()])
         earlier = self._earlier() if staging.resumes else None
@@ -123,9 +123,11 @@ class PartedLoad:
         return scan
 
     def _sealed(self, like: str | None) -> str:
-        """The slow way only where the recipe may hold a secret that no mask knows of."""
+        """The slow way only where the recipe may hold a secret."""
         context = self._context
-        if not (calls_functions(self._table) or context.config or context.inputs):
+        if not (
+            calls_functions(self._table) or context.config or context.inputs or context.secrets
+        ):
             return digest(self._recipe)
         return seal(self._recipe, like)
 

@@ -1,16 +1,13 @@
 """Packs a plan for the workers."""
 
-import io
 import sys
-from importlib import import_module
-from types import FunctionType
-from typing import Any
-
-import cloudpickle
+from collections.abc import Mapping
 
 from headrace.connectors.staging.coordinator import Coordinator
+from headrace.connectors.staging.packing import as_variable, packed
 from headrace.connectors.staging.parts import PartWork
-from headrace.connectors.staging.worker import Order
+from headrace.connectors.staging.user_code import Source
+from headrace.connectors.staging.worker import Code, Order
 from headrace.flow.errors import UsageError, explain
 from headrace.flow.state import RunState
 from headrace.flow.streams import Deferred
@@ -42,24 +39,22 @@ def order_for(
         coordinator.rejects.format if coordinator.rejects else None,
     )
     try:
-        _Pickler(file := io.BytesIO()).dump(order)
+        return packed(order)
     except Exception as error:
         raise UsageError(
             f"the steps cannot be sent to the cluster: {explain(error)}. Open a connection or a "
             "file inside the function that uses it, or in a module that is imported"
         ) from error
-    return file.getvalue()
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        """Pickle finds a function by its name, which `@step` has given to the step."""
-        if isinstance(value, FunctionType) and (module := value.__module__) != "__main__":
-            step = getattr(sys.modules.get(module), name := value.__qualname__, None)
-            if getattr(step, "function", None) is value:
-                return _decorated, (module, name)
-        return super().reducer_override(value)
-
-
-def _decorated(module: str, name: str) -> Any:
-    return getattr(import_module(module), name).function
+def code_for(sources: Mapping[str, Source]) -> Code:
+    """The script itself goes with the plan, as far as that uses it."""
+    sent = {name: source for name, source in sources.items() if name != "__main__"}
+    modules = {name: vars(sys.modules[name]) for name in sent if name in sys.modules}
+    variables = {
+        (module, name): pickled
+        for module, own in modules.items()
+        for name, value in list(own.items())
+        if not name.startswith("__") and (pickled := as_variable(value))
+    }
+    return Code(sent, variables)

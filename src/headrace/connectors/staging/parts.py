@@ -83,6 +83,7 @@ class InParts(Spread):
         self.states: dict[str, StepState] = {}
         self.appliers: dict[str, tuple[StepState, Callable[[Any], object]]] = {}
         self.basis, self._uses = "", Counter[str]()
+        self._asked = ""
         self._opening: list[StepState] = []
         self._effects: list[tuple[str, Any]] | None = None
         self._part_bytes: int | None = None
@@ -148,6 +149,7 @@ class InParts(Spread):
 
     def agreed(self, name: str, find: Callable[[], T]) -> T:
         if (name := self._named(name)) not in self.answers:
+            self._asked = name  # a phase is named by the answer that it is for
             self.answers[name] = find()
         answer: T = self.answers[name]
         return answer
@@ -164,18 +166,18 @@ class InParts(Spread):
         if self._effects is not None:
             self._effects.append((name, value))
 
-    def look(self, name: str, partitions: Sequence[Any], look: Look, given: object) -> None:
+    def look(self, partitions: Sequence[Any], look: Look, given: object) -> None:
         def nothing(task: Task) -> Generator[Any, None, None]:
             look(task.part.partitions)
             yield from ()
 
         basis = self.basis
         self.depends_on(given)
-        self.go_through(digest(self._named(name)), nothing)
+        self.go_through(digest(self._asked), nothing)
         self.basis = basis
 
-    def keep(self, name: str, partitions: Sequence[Any], work: Work) -> Kept:
-        records = self.go_through(digest(self._named(name)), lambda t: work(t.part.partitions))
+    def keep(self, partitions: Sequence[Any], work: Work) -> Kept:
+        records = self.go_through(digest(self._asked), lambda t: work(t.part.partitions))
         return self.kept(partitions, records)
 
     def kept(self, partitions: Sequence[Any], records: Sequence[Record]) -> Kept:

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import cached_property, partial
 from hashlib import sha256
 from inspect import Parameter
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import pyarrow as pa
@@ -22,7 +22,6 @@ from headrace.flow.state import StepState
 
 _PLAIN = (str, bytes, int, float, range, Enum, type(None))
 _CHANGES_NO_ROW = (Pace, Parameter)
-_CONTAINERS = (list, dict, set, bytearray)
 
 
 def digest(text: str) -> str:
@@ -33,28 +32,29 @@ class Words:
     def __init__(self) -> None:
         self.modules: set[str] = set()
         """Those of the functions and classes that it has come across."""
-        self._under_way: set[int] = set()
+        self._met: dict[int, tuple[int, object]] = {}
 
     def of(self, value: Any) -> str:
         if isinstance(value, _PLAIN):
             self.modules.add(type(value).__module__)
             return repr(value)
-        if id(value) in self._under_way or isinstance(value, _CHANGES_NO_ROW):
+        if isinstance(value, tuple):
+            return f"({', '.join(map(self.of, value))})"
+        if isinstance(value, Set):
+            return f"{{{', '.join(sorted(Words().of(one) for one in value))}}}"
+        if isinstance(value, _CHANGES_NO_ROW):
             return ""
-        self._under_way.add(id(value))
-        try:
-            if isinstance(value, list | tuple):
-                return f"[{', '.join(map(self.of, value))}]"
-            if isinstance(value, Set):
-                return f"{{{', '.join(sorted(map(self.of, value)))}}}"
-            return self.of(self._makings(value))
-        finally:
-            self._under_way.discard(id(value))
+        if met := self._met.get(id(value)):
+            return f"#{met[0]}"
+        self._met[id(value)] = len(self._met), value  # it is held, or another could get its id
+        return self.of(self._makings(value))
 
     def _makings(self, value: Any) -> Any:
         match value:
+            case list():
+                return tuple(value)
             case Mapping():
-                return list(value.items())
+                return tuple(value.items())
             case StepState():
                 return value.name
             case Input() | Reader():
@@ -73,6 +73,9 @@ class Words:
                 return value.co_code, value.co_consts, value.co_names
             case FunctionType():
                 return self._named(value), value.__code__, _settings_of(value)
+            case ModuleType():
+                self.modules.add(value.__name__)
+                return value.__name__
             case type():
                 return self._named(value)
         return self._named(type(value)), _state_of(value)
@@ -83,22 +86,25 @@ class Words:
 
 
 def _settings_of(function: FunctionType) -> list[Any]:
-    """What it was made with. A list or a dict among that is taken for its own notes, or a cache."""
+    """What it was made with."""
     given = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # it is empty
             given.append(cell.cell_contents)
     if "__file__" not in (names := function.__globals__):  # else the file stands for them
         given += [names[name] for name in function.__code__.co_names if name in names]
-    return [value for value in given if not isinstance(value, _CONTAINERS)]
+    return given
 
 
 def _state_of(value: Any) -> Any:
     kind = type(value)
     if is_dataclass(value):
-        return [getattr(value, field.name, None) for field in fields(value) if field.compare]
-    if kind.__module__.startswith("headrace.") or callable(value):
-        own = getattr(value, "__dict__", {}).items()
-        return {n: v for n, v in own if not isinstance(getattr(kind, n, None), cached_property)}
-    with suppress(UsageError):  # a connection, for one, which its class must stand for
-        return fingerprint(value)
+        own = (field.name for field in fields(value) if field.compare)
+        # Keys to a bucket may be renewed, and its files have their stamps.
+        return [getattr(value, name, None) for name in own if name != "storage_options"]
+    if not (kind.__module__.startswith("headrace.") or callable(value)):
+        with suppress(UsageError):  # it holds something like a lock, for which its class stands
+            return fingerprint(value)
+    names = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ())]
+    kept = (name for name in names if not isinstance(getattr(kind, name, None), cached_property))
+    return {name: getattr(value, name, None) for name in kept}

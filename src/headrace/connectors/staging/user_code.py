@@ -9,7 +9,6 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import find_spec, resolve_name, spec_from_file_location
 from pathlib import Path
-from threading import Lock
 from typing import Any, NamedTuple
 
 _OURS = Path(__file__).parents[2]
@@ -71,16 +70,14 @@ class _Sent(MetaPathFinder):
 
     def __init__(self) -> None:
         self._sources: dict[str, Source] = {}
-        self._lock = Lock()
 
     def install(self, sources: Mapping[str, Source]) -> None:
-        with self._lock:
-            if self not in sys.meta_path:
-                sys.meta_path.insert(0, self)
-            if any(self._sources.get(name) != source for name, source in sources.items()):
-                self._sources |= sources
-                for name in sources:
-                    sys.modules.pop(name, None)
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        if any(self._sources.get(name) != source for name, source in sources.items()):
+            self._sources |= sources
+            for name in sources:
+                sys.modules.pop(name, None)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if (source := self._sources.get(name)) is None:

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from importlib import import_module
+from threading import Lock
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
@@ -20,6 +22,7 @@ from headrace.connectors.databases.reader import OvertakenError
 from headrace.connectors.rejects_format import Format
 from headrace.connectors.staging import user_code
 from headrace.connectors.staging.area import Area, Record
+from headrace.connectors.staging.packing import as_variable
 from headrace.connectors.staging.parts import ROWS, InParts, PartWork, Sizes, drained
 from headrace.connectors.staging.rejects import PartRejects
 from headrace.flow.context import Context
@@ -34,6 +37,7 @@ PROCESS = os.urandom(8).hex()
 VERSIONS = "Headrace {} on Python {}.{}".format(VERSION, *sys.version_info)
 _ATTEMPTS = 3
 
+_installing = Lock()
 _jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()
 logging.getLogger("headrace").addHandler(logging.NullHandler())  # the run's process tells
 
@@ -53,6 +57,12 @@ class Order(NamedTuple):
     rejects: Format | None
 
 
+class Code(NamedTuple):
+    sources: Mapping[str, user_code.Source]
+    variables: Mapping[tuple[str, str], bytes]
+    """By module and name, since a script may have set one after the import."""
+
+
 class Failure(NamedTuple):
     """It comes back as a result, since Dask would log an error with its secrets unmasked."""
 
@@ -66,16 +76,19 @@ class Job:
     def __init__(
         self,
         name: str,
+        step: str,
         sender: tuple[str, str],
-        sources: Mapping[str, user_code.Source],
+        code: Code,
         order: bytes,
     ) -> None:
-        self.name, self.sender, self.sources, self.order = name, sender, sources, order
+        self.name, self.sender, self.code, self.order = name, sender, code, order
+        self.is_installed = sender[0] == PROCESS  # then the workers are threads
+        self.step = step
         self.scope, self.running = Scope(), set[object]()
         self.readers: dict[Hashable, list[Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Job, (self.name, self.sender, self.sources, self.order)
+        return Job, (self.name, self.step, self.sender, self.code, self.order)
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -122,7 +135,7 @@ class _Worker(InParts):
     def go_through(self, phase: str, work: PartWork) -> NoReturn:
         self.basis = self.order.basis
         if phase != self.order.phase:
-            raise HeadraceError("the plan opens otherwise here than where the run is")
+            raise HeadraceError(f"it has no answer to {self._asked!r}, which the run has")
         self.stamp(part := self.parts[self.number])
         self.has_begun = True
         raise _Done(drained(self.doing(phase, part, work)))
@@ -157,15 +170,23 @@ def _attempt(job: Job, number: int) -> tuple[Record | BaseException, dict[str, A
         if not isinstance(error, Exception):
             return error, None
         reason = error.reason if isinstance(error, StepError) else explain(error)
-        return HeadraceError(f"a worker on {os.uname().nodename} cannot begin: {reason}"), None
+        return StepError(
+            job.step, f"a worker on {os.uname().nodename} cannot begin: {reason}"
+        ), None
 
 
 def _unpacked(job: Job) -> Order:
-    process, versions = job.sender
-    if versions != VERSIONS:
+    if (versions := job.sender[1]) != VERSIONS:
         raise HeadraceError(f"it has {VERSIONS}, and the run has {versions}")
-    if process != PROCESS:  # else the workers are threads
-        user_code.install(job.sources)
+    with _installing:
+        if not job.is_installed:
+            user_code.install(job.code.sources)
+            for (module, name), pickled in job.code.variables.items():
+                own = vars(import_module(module))
+                # One that is equal stays, since others may hold that very object.
+                if name not in own or as_variable(own[name]) != pickled:
+                    own[name] = pickle.loads(pickled)
+            job.is_installed = True
     order: Order = pickle.loads(job.order)
     return order
 

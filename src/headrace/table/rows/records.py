@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum
 from operator import attrgetter
 from typing import (
     Annotated,
@@ -20,7 +21,12 @@ import msgspec
 
 from headrace.flow.errors import UsageError, excerpt
 
-ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "ABSENT"})()
+
+class _Absent(Enum):
+    ABSENT = 0
+
+
+ABSENT: Any = _Absent.ABSENT
 """Stands for a value that is left to the field's default."""
 
 

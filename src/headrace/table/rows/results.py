@@ -113,7 +113,7 @@ def scan_of(
         merge(own.facts)
 
     def made() -> tuple[Kept, pa.Schema]:
-        return spread.keep("results", source.partitions, make), gathered.schema(source.schema)
+        return spread.keep(source.partitions, make), gathered.schema(source.schema)
 
     kept, schema = spread.agreed("results", made)
     return Scan(

@@ -154,9 +154,9 @@ class TableArea(Area):
         feeds, is_new = load.plan(scan), load.is_new
         coordinator.depends_on((scan.schema, feeds, is_new))
         work = partial(_send, feeds, load.name, is_new)
-        records = coordinator.phase(ROWS, work, partial(self._prepare, feeds, is_new)).records()
-        origins = _Origins(self, records)
-        load.take_staged(self, scan, feeds, origins.shares, origins)
+        phase = coordinator.phase(ROWS, work, partial(self._prepare, feeds, is_new))
+        origins, is_shuffled = _Origins(self, phase.records()), bool(phase.done or phase.tasks)
+        load.take_staged(self, scan, feeds, origins.shares, origins, is_shuffled=is_shuffled)
 
     def _prepare(self, feeds: Sequence[Feed], is_new: bool, anew: bool) -> None:
         rows = self._tables.rows
