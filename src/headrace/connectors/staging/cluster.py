@@ -9,6 +9,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from headrace.flow.context import Context
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 _LOCAL = re.compile(r"local(?::([1-9]\d{0,2}))?")
 _ADDRESS = re.compile(r"(?:\w+://|(?!local:))[^\s/@]+:\d+")
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.1
 _FETCH_SECONDS = 60
 SILENT_SECONDS = 30.0
 _ANSWER_SECONDS = 10
@@ -153,13 +154,14 @@ class Tasks:
 
         from distributed import KilledWorker
 
-        future = self._futures[number]
+        future, done = self._futures[number], Event()
         while True:
+            done.clear()
+            future.add_done_callback(lambda _: done.set())
             # Not by asking for the result with a short timeout, which would drop a slow answer.
-            while not future.done():
+            while not (future.done() or done.wait(_POLL_SECONDS)):
                 self._follow_run()
                 self._watch_workers()
-                time.sleep(_POLL_SECONDS)
             try:
                 return future.result(_FETCH_SECONDS)
             except TimeoutError:  # its worker was lost meanwhile

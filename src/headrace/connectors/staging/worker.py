@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from threading import Lock
 from typing import Any, NamedTuple, NoReturn
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import cloudpickle
 from tblib import pickling_support
@@ -86,6 +86,14 @@ class Job:
         self.step = step
         self.scope, self.running = Scope(), set[object]()
         self.readers: dict[Hashable, list[Any]] = {}
+        self._area: Area | None = None
+
+    def area(self, sent: Area) -> Area:
+        """One for all its parts here, so that they share their connections."""
+        if self._area is None:
+            self._area = sent
+            finalize(self, sent.close)
+        return self._area
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Job, (self.name, self.step, self.sender, self.code, self.order)
@@ -148,7 +156,7 @@ def _attempt(job: Job, number: int) -> tuple[Record | BaseException, dict[str, A
         context = Context(**order.context, scope=Scope(job.scope))
         context.session.nodes = order.nodes
         worker = _Worker(
-            order.area,
+            job.area(order.area),
             order.sizes,
             context,
             order.answers,
