@@ -25,7 +25,7 @@ lint: $(VENV)/.developing
 	$(BIN)/lint-imports
 
 torture: $(VENV)/.developing
-	TORTURE=1 $(BIN)/pytest -q -n 3 -m crossed
+	TORTURE=1 $(BIN)/pytest -q -n 3
 	TORTURE_FUZZ=30 $(BIN)/pytest -q -n 3 tests/fuzz tests/mysql/test_wire.py
 	TORTURE_ROUNDS=40 TORTURE_SEEDS=3 $(BIN)/pytest -q tests/replication/test_torture.py tests/mysql/test_generic.py
 	TORTURE_FAULTS=1 $(BIN)/pytest -q -n 3 tests/faults

@@ -28,7 +28,7 @@ settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=60,
+    max_examples=100 if os.environ.get("TORTURE") else 25,
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

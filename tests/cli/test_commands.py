@@ -173,6 +173,7 @@ def await_sleep(postgres, process):
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name
 )
+@pytest.mark.crossed
 def test_a_signal_leaves_the_target_as_it_was(cli, postgres, target, number):
     target.load("id,v\n1,a\n")
     table = ["--to-table", "t"] if target.options else []

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
@@ -56,7 +56,6 @@ def write(name, rows, **options):
 
 
 @pytest.mark.parametrize("format", [*FORMATS, "csv.gz", "json.zst"])
-@settings(max_examples=40)
 @given(tables())
 def test_any_table_comes_back_equal(format, rows):
     write(f"a.{format}", rows, mode="replace")

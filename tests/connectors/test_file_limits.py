@@ -66,7 +66,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.long] * (n == "spaces.json.gz")) for n in CASES]
+)
 def test_past_a_limit(name):
     make, message = CASES[name]
     make(name)

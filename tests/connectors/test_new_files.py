@@ -62,6 +62,7 @@ def test_a_folder_of_files_with_another_extension_is_not_drained():
 
 
 @pytest.mark.parametrize(("source", "format"), [("in", "csv"), ("in", None), ("in/*", None)])
+@pytest.mark.crossed
 def test_a_folder_may_be_drained_or_get_an_empty_file(database, source, format):
     def loaded():
         reading = hr.read(source, format=format, only_new=True, types={"n": "integer"})

@@ -153,6 +153,7 @@ def test_the_replica_ends_up_equal(make_pair, target, seed):
 
 
 @pytest.mark.parametrize("safeguard", SABOTAGE)
+@pytest.mark.long
 def test_it_does_not_with_a_safeguard_taken_out(postgreses, safeguard):
     different = torture(postgreses, 0, 0, SABOTAGE[safeguard])
     assert ("parted" if safeguard == "deletes" else "t") in different

@@ -148,6 +148,7 @@ def test_a_copy_is_retried_from_any_folder(cli, monkeypatch):
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize("meanwhile", [None, "a run", "a program"])
+@pytest.mark.crossed
 def test_a_kill_on_either_side_of_a_files_rename(cli, moment, meanwhile):
     files(
         killer_py=f"""

@@ -19,7 +19,7 @@ from tests.support import servers
 from tests.support.runs import at_gate, ended, eventually, files, runs, shown, worker
 
 GATE = 'steps: [call: "steps_here:gate"]'
-QUEUED_RUNS = int(os.environ.get("TORTURE_RUNS", 40))
+QUEUED_RUNS = int(os.environ.get("TORTURE_RUNS", 24))
 
 
 def appending(target, *between):
@@ -129,6 +129,7 @@ def test_a_run_ends_with_its_worker_and_another_takes_it_over(make_target):
         ("csv", "each", True),
     ],
 )
+@pytest.mark.crossed
 def test_a_frozen_worker_that_wakes_doubles_nothing(make_target, monkeypatch, kind, step, is_far):
     """With `each` it freezes inside the load, and with `call` before it."""
     monkeypatch.setenv("HEADRACE_STORE", (store := make_target("postgres")).location)

@@ -24,8 +24,9 @@ from tests.support.scaling import (
     source,
 )
 
+pytestmark = pytest.mark.crossed
 
-@pytest.mark.crossed
+
 @pytest.mark.parametrize("kind", SOURCES)
 @pytest.mark.parametrize("function", ["twice", "untyped"])
 def test_the_result_equals_the_local_one(kind, function, target, make_target, work, cluster):

@@ -12,6 +12,8 @@ import headrace as hr
 from headrace.connectors.staging import codec, loading
 from tests.support.scaling import ROWS, SOURCES, content, counts, exists, into, leftovers, source
 
+pytestmark = pytest.mark.crossed
+
 
 def stopped_at(id, steps, **options):
     Path(f"fail-{id}").touch()
@@ -25,7 +27,6 @@ def notices(attempt):
     return " ".join(attempt.run.notices)
 
 
-@pytest.mark.crossed
 @pytest.mark.parametrize("kind", SOURCES)
 @pytest.mark.parametrize("function", ["twice", "untyped"])
 def test_a_second_run_does_only_the_rest(kind, function, target, make_target, work):
@@ -43,7 +44,6 @@ def test_a_second_run_does_only_the_rest(kind, function, target, make_target, wo
     assert not leftovers(target)
 
 
-@pytest.mark.crossed
 @pytest.mark.parametrize("mode", ["append", "replace", "merge"])
 def test_the_target_changes_all_at_once(mode, target, make_target, work):
     other, key = make_target(target.kind), {"key": "k"} if mode == "merge" else {}

@@ -1,4 +1,6 @@
-"""Runs a cut of the cases of a test that is marked `crossed`. `TORTURE=1` runs them all.
+"""Runs a cut of the cases of a test that is marked `crossed`, and none that is `long`.
+
+`TORTURE=1` runs them all.
 
 The cut has each value of each parameter, and so each kind of source and of target. Which values
 meet turns with the test's name, so the tests between them go through the combinations.
@@ -15,6 +17,7 @@ FILES = ("csv", "jsonl", "parquet")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "crossed: a cut of its cases runs, unless TORTURE is set")
+    config.addinivalue_line("markers", "long: it runs only if TORTURE is set")
 
 
 @pytest.hookimpl(trylast=True)  # after -k, so that it cuts what was asked for
@@ -28,6 +31,7 @@ def pytest_collection_modifyitems(config, items):
     spare = {
         item for (_, name), cases in tests.items() for item in cases.keys() - cut(cases, seed=name)
     }
+    spare |= {item for item in items if item.get_closest_marker("long")}
     config.hook.pytest_deselected(items=list(spare))
     items[:] = [item for item in items if item not in spare]
 
