@@ -68,11 +68,12 @@ class Work:
     def __getattr__(self, name):
         return getattr(self.module, name)
 
-    def calls(self):
+    def calls(self, forget=True):
         """Each process and id since the last look."""
         log = Path("calls")
         lines = log.read_text().splitlines() if log.exists() else []
-        log.unlink(missing_ok=True)
+        if forget:
+            log.unlink(missing_ok=True)
         return [tuple(map(int, line.split())) for line in lines]
 
     def ids(self):

@@ -231,7 +231,7 @@ def test_a_table_numbers_the_rows_in_the_order_of_their_source(postgres, work, c
     Path("wait-0").touch()
     steps = source("csv") >> hr.derive(twice=work.twice) >> hr.select("id") >> into(postgres)
     handle = steps.start(cluster=cluster)
-    eventually(lambda: Path("calls").exists() and Path("calls").read_text().count("\n") > 150)
+    eventually(lambda: len(work.calls(False)) > 20)
     Path("wait-0").unlink()
     assert handle.result().rows == ROWS and not postgres.sql("SELECT 1 FROM t WHERE n <> id + 1")
 
@@ -252,7 +252,7 @@ def test_a_frozen_worker_is_named(work, cluster, monkeypatch):
     Path("wait-0").touch()
     steps = source("csv") >> hr.derive(twice=work.twice) >> hr.write("out.csv")
     handle = steps.start(cluster=cluster)
-    [process] = eventually(lambda: [process for process, id in work.calls() if id == 0])
+    [process] = eventually(lambda: [process for process, id in work.calls(False) if id == 0])
     os.kill(process, signal.SIGSTOP)
     try:
         eventually(lambda: "is silent" in " ".join(handle.run.notices))
